@@ -1,0 +1,111 @@
+// Package view is the inside of buffer.Buffer: a typed range of host or device memory.
+//
+// A Buffer converts to a View and back, which gives the library what users
+// must not have: the Go pointer and the symmetric segment.
+package view
+
+import "unsafe"
+
+// View is a typed range of memory that owns nothing. The zero View is empty and untyped.
+type View struct {
+	ptr    unsafe.Pointer // host memory; a pointer, so that the collector sees it
+	addr   uintptr        // device memory
+	bytes  int
+	note   *note
+	device int32 // ordinal + 1; zero on the host
+	dtype  uint8 // a buffer.DType
+}
+
+// note holds what few views have, to keep all of them small.
+type note struct {
+	err     error
+	segment *Segment
+}
+
+// Host returns a view of host memory.
+func Host(p unsafe.Pointer, bytes int, dtype uint8) View {
+	return View{ptr: p, bytes: bytes, dtype: dtype}
+}
+
+// OfBytes returns an untyped view of b.
+func OfBytes(b []byte) View { return Host(unsafe.Pointer(unsafe.SliceData(b)), len(b), 0) }
+
+// OnDevice returns a view of a GPU's memory.
+func OnDevice(device int, addr uintptr, bytes int, dtype uint8) View {
+	return View{addr: addr, bytes: bytes, device: int32(device) + 1, dtype: dtype}
+}
+
+// Invalid returns an empty view that every call refuses with err.
+func Invalid(err error) View { return View{note: &note{err: err}} }
+
+// Err says why the view must not be used: it was made wrongly, or its segment is closed.
+func (v View) Err() error {
+	switch {
+	case v.note == nil:
+		return nil
+	case v.note.segment != nil && v.note.segment.Closed():
+		return ErrSegmentClosed
+	}
+	return v.note.err
+}
+
+// Plain reports whether the view is valid host memory outside any segment.
+func (v View) Plain() bool { return v.note == nil && v.device == 0 }
+
+// Size returns the length in bytes.
+func (v View) Size() int { return v.bytes }
+
+// DType returns the number of the view's buffer.DType.
+func (v View) DType() uint8 { return v.dtype }
+
+// Device returns the GPU's ordinal, or 0 and false for host memory.
+func (v View) Device() (int, bool) { return max(int(v.device)-1, 0), v.device != 0 }
+
+// OnHost reports whether the view is of host memory.
+func (v View) OnHost() bool { return v.device == 0 }
+
+// Addr returns the address of the first byte.
+func (v View) Addr() uintptr { return v.addr + uintptr(v.ptr) }
+
+// Pointer returns the first byte of a host view.
+func (v View) Pointer() unsafe.Pointer { return v.ptr }
+
+// Bytes returns the memory of a host view.
+func (v View) Bytes() []byte { return unsafe.Slice((*byte)(v.ptr), v.bytes) }
+
+// Cut returns n bytes from offset on. The caller keeps them in range.
+func (v View) Cut(offset, n int) View {
+	switch {
+	case v.device != 0:
+		v.addr += uintptr(offset)
+	case offset < v.bytes: // a pointer past the end would keep the next object alive
+		v.ptr = unsafe.Add(v.ptr, offset)
+	}
+	v.bytes = n
+	return v
+}
+
+// As returns the same bytes as another type.
+func (v View) As(dtype uint8) View {
+	v.dtype = dtype
+	return v
+}
+
+// Segment returns the symmetric segment that the view lies in, or nil.
+func (v View) Segment() *Segment {
+	if v.note == nil {
+		return nil
+	}
+	return v.note.segment
+}
+
+// Overlaps reports whether the two views share a byte.
+func (v View) Overlaps(w View) bool {
+	return v.device == w.device && v.bytes > 0 && w.bytes > 0 &&
+		v.Addr() < w.Addr()+uintptr(w.bytes) && w.Addr() < v.Addr()+uintptr(v.bytes)
+}
+
+// Same reports whether the two views cover the very same bytes.
+func (v View) Same(w View) bool {
+	return v.device == w.device && v.bytes == w.bytes && v.Addr() == w.Addr()
+}
