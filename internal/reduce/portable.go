@@ -1,6 +1,8 @@
 package reduce
 
 import (
+	"math"
+	"math/bits"
 	"unsafe"
 
 	"github.com/goccl/goccl/buffer"
@@ -174,16 +176,35 @@ func combineIntegers[T integer](op reduceop.Op, acc, src []T) {
 	}
 }
 
-// divideIntegers divides in 64 bits, since n may not fit in a T.
+// divideIntegers divides by n, at least 2, which may not fit in a T.
 func divideIntegers[T integer](acc []T, n int) {
-	if signed := ^T(0) < 0; signed {
+	signed := ^T(0) < 0
+	switch {
+	case n&(n-1) == 0:
+		shift := bits.TrailingZeros(uint(n)) & 63
+		for i, x := range acc {
+			if signed {
+				acc[i] = T((int64(x) + int64(x)>>63&int64(n-1)) >> shift)
+			} else {
+				acc[i] = T(uint64(x) >> shift)
+			}
+		}
+	case unsafe.Sizeof(acc[0]) <= 4:
+		// A 64-bit reciprocal, rounded up, gives the exact quotient of 32-bit numbers.
+		reciprocal := math.MaxUint64/uint64(n) + 1
+		for i, x := range acc {
+			sign := int64(x) >> 63
+			quotient, _ := bits.Mul64(uint64(int64(x)^sign-sign), reciprocal)
+			acc[i] = T(int64(quotient) ^ sign - sign)
+		}
+	case signed:
 		for i, x := range acc {
 			acc[i] = T(int64(x) / int64(n))
 		}
-		return
-	}
-	for i, x := range acc {
-		acc[i] = T(uint64(x) / uint64(n))
+	default:
+		for i, x := range acc {
+			acc[i] = T(uint64(x) / uint64(n))
+		}
 	}
 }
 

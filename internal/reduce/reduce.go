@@ -50,18 +50,26 @@ func Valid(t buffer.DType, op reduceop.Op) bool { return operators[t]>>op&1 != 0
 // least one source, and each is at least as long as dst. Any alignment works.
 // dst may be one of the sources, but must not overlap any in another way.
 func Fold(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte) {
-	if len(srcs) == 1 {
-		copy(dst, srcs[0])
-		return
-	}
-	portable(t, op, dst, srcs, 0)
+	fold(t, op, dst, srcs, false)
 }
 
 // FoldStream is [Fold] with non-temporal stores, where the CPU has them. They
 // are fenced before it returns. It pays when dst will not be read from cache.
 func FoldStream(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte) {
-	Fold(t, op, dst, srcs)
+	fold(t, op, dst, srcs, true)
 }
 
 // CopyStream is copy with the stores of [FoldStream].
-func CopyStream(dst, src []byte) { copy(dst, src) }
+func CopyStream(dst, src []byte) { copyStream(dst, src) }
+
+// foldPortably is a fold for which there is no vector code.
+func foldPortably(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte, stream bool) {
+	switch {
+	case len(srcs) > 1:
+		portable(t, op, dst, srcs, 0)
+	case stream:
+		copyStream(dst, srcs[0][:len(dst)])
+	default:
+		copy(dst, srcs[0][:len(dst)])
+	}
+}
