@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "../ptx.h"
+#include "../../ptx.h"
 
 namespace {
 
