@@ -13,6 +13,10 @@ import (
 // is stored until every source has been read, which lets dst be any of them.
 const block = 64
 
+// few is how many elements are added one by one faster than as a block. A loss
+// or a count is often reduced alone.
+const few = 4
+
 type integer interface {
 	int8 | uint8 | int16 | uint16 | int32 | uint32 | int64 | uint64
 }
@@ -78,8 +82,14 @@ func foldBools(op reduceop.Op, dst []byte, srcs [][]byte, offset int) {
 }
 
 func foldIntegers[T integer](op reduceop.Op, dst []byte, srcs [][]byte, offset int) {
-	var stack [block]T
 	out := elements[T](dst)
+	if len(out) <= few && op == reduceop.Sum {
+		for i := range out {
+			out[i] = sumAt[T](srcs, offset, i)
+		}
+		return
+	}
+	var stack [block]T
 	for at := 0; at < len(out); at += block {
 		acc := stack[:min(block, len(out)-at)]
 		copy(acc, elements[T](srcs[0][offset:])[at:])
@@ -94,8 +104,18 @@ func foldIntegers[T integer](op reduceop.Op, dst []byte, srcs [][]byte, offset i
 }
 
 func foldFloats[T float, Bits uint32 | uint64](op reduceop.Op, dst []byte, srcs [][]byte, offset int) {
-	var stack [block]T
 	out := elements[Bits](dst)
+	if len(out) <= few && (op == reduceop.Sum || op == reduceop.Avg) {
+		for i := range out {
+			x := sumAt[T](srcs, offset, i)
+			if op == reduceop.Avg {
+				x /= T(len(srcs))
+			}
+			out[i] = pinNaN[Bits](x)
+		}
+		return
+	}
+	var stack [block]T
 	for at := 0; at < len(out); at += block {
 		acc := stack[:min(block, len(out)-at)]
 		copy(acc, elements[T](srcs[0][offset:])[at:])
@@ -107,12 +127,28 @@ func foldFloats[T float, Bits uint32 | uint64](op reduceop.Op, dst []byte, srcs 
 		}
 		out := out[at:][:len(acc)]
 		for i, x := range acc {
-			out[i] = *(*Bits)(unsafe.Pointer(&acc[i]))
-			if x != x {
-				out[i] = ^Bits(0)
-			}
+			out[i] = pinNaN[Bits](x)
 		}
 	}
+}
+
+// pinNaN returns the bits of x, all set for a NaN.
+func pinNaN[Bits uint32 | uint64, T float](x T) Bits {
+	if x != x {
+		return ^Bits(0)
+	}
+	return *(*Bits)(unsafe.Pointer(&x))
+}
+
+// sumAt adds element i, counted from a byte offset, of every source.
+func sumAt[T integer | float](srcs [][]byte, offset, i int) (sum T) {
+	size := int(unsafe.Sizeof(sum))
+	offset += i * size
+	sum = *(*T)(unsafe.Pointer(&srcs[0][offset : offset+size][0]))
+	for _, src := range srcs[1:] {
+		sum += *(*T)(unsafe.Pointer(&src[offset : offset+size][0]))
+	}
+	return sum
 }
 
 func foldSmallFloats(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte, offset int) {

@@ -9,6 +9,16 @@ import (
 	"github.com/goccl/goccl/buffer"
 )
 
+// instrumented is set under the race detector.
+var instrumented bool
+
+// skipBulk skips long single-goroutine arithmetic, which the race detector only makes ten times slower.
+func skipBulk(t *testing.T) {
+	if instrumented || testing.Short() {
+		t.Skip("bulk arithmetic runs without -race and -short")
+	}
+}
+
 // compare reports the first element that differs.
 func compare(t *testing.T, what string, p pair, got, want []byte, srcs [][]byte) {
 	t.Helper()
@@ -41,6 +51,7 @@ func checkAgainstReference(t *testing.T, p pair, srcs [][]byte) {
 }
 
 func TestRandomSourcesMatchReference(t *testing.T) {
+	skipBulk(t)
 	rng := rand.New(rand.NewPCG(1, 2))
 	for _, p := range pairs() {
 		for _, count := range []int{2, 3, 4, 7} {
@@ -55,6 +66,7 @@ func TestRandomSourcesMatchReference(t *testing.T) {
 
 // Every two 8-bit codes meet, and every two edge codes of the wider types.
 func TestAllPairsMatchReference(t *testing.T) {
+	skipBulk(t)
 	for _, p := range pairs() {
 		size, codes := scalar(p.t).Size(), edgeCodes(scalar(p.t))
 		if size == 1 {

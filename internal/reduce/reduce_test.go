@@ -3,6 +3,7 @@ package reduce
 import (
 	"bytes"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -96,13 +97,7 @@ const guardByte = 0xa5
 
 func guard(data []byte, misalignment int) guarded {
 	// The allocator aligns a power of two to its size.
-	all := make([]byte, 256)
-	for len(all) < len(data)+192 {
-		all = make([]byte, 2*len(all))
-	}
-	for i := range all {
-		all[i] = guardByte
-	}
+	all := bytes.Repeat([]byte{guardByte}, 1<<bits.Len(uint(len(data)+192)))
 	start := 64 + misalignment
 	copy(all[start:], data)
 	return guarded{all, all[start : start+len(data)], start}
@@ -151,6 +146,7 @@ func TestFoldEqualsPortable(t *testing.T) {
 
 // Long runs reach rare roundings, and every 16-bit code.
 func TestFoldEqualsPortableOnManyValues(t *testing.T) {
+	skipBulk(t)
 	rng := rand.New(rand.NewPCG(5, 6))
 	var pool [][]byte
 	var pooled buffer.DType

@@ -30,25 +30,26 @@ func run(kernel uintptr, dst *byte, srcs *[]byte, count, from, to int, stream bo
 //go:noescape
 func streamGroups(dst, src *byte, bytes int)
 
+// fold keeps the commonest case short: nothing to do before or after the kernel.
 func fold(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte, stream bool) {
 	kernel := kernels[t][op&15]
 	switch {
 	case len(srcs) < 2 || len(dst) < group || !vectors:
 		foldPortably(t, op, dst, srcs, stream)
-		return
 	case kernel == 0 && op == reduceop.Avg:
-		fold(t, reduceop.Sum, dst, srcs, false)
-		divide(t, dst, len(srcs))
-		return
+		averageIntegers(t, dst, srcs)
 	case kernel == 0:
 		portable(t, op, dst, srcs, 0)
-		return
+	case stream || len(dst)%group != 0:
+		foldWithEdges(t, op, dst, srcs, stream)
+	default:
+		touch(dst, srcs)
+		run(kernel, &dst[0], &srcs[0], len(srcs), 0, len(dst), false)
 	}
-	for _, src := range srcs {
-		_ = src[len(dst)-1] // the assembly checks nothing
-		raceRead(src[:len(dst)])
-	}
-	raceWrite(dst)
+}
+
+// foldWithEdges gives the portable code what lies before and after the kernel's groups.
+func foldWithEdges(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte, stream bool) {
 	from := 0
 	if stream {
 		// No whole number of elements aligns a dst that is not aligned to one.
@@ -59,15 +60,26 @@ func fold(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte, stream bool
 		}
 	}
 	to := from + (len(dst)-from)&^(group-1)
-	run(kernel, &dst[0], &srcs[0], len(srcs), from, to, stream)
+	touch(dst, srcs)
+	run(kernels[t][op], &dst[0], &srcs[0], len(srcs), from, to, stream)
 	if to < len(dst) {
 		portable(t, op, dst[to:], srcs, to)
 	}
 }
 
-// divide turns integer sums into averages.
-func divide(t buffer.DType, sums []byte, n int) {
-	switch t {
+// touch does what the compiler does for Go code and cannot for a kernel: it
+// checks the bounds, and tells the race detector.
+func touch(dst []byte, srcs [][]byte) {
+	for i := range srcs {
+		raceRead(srcs[i][:len(dst)])
+	}
+	raceWrite(dst)
+}
+
+// averageIntegers takes two passes, since vectors add integers but do not divide them.
+func averageIntegers(t buffer.DType, sums []byte, srcs [][]byte) {
+	fold(t, reduceop.Sum, sums, srcs, false)
+	switch n := len(srcs); t {
 	case buffer.Int8:
 		divideIntegers(elements[int8](sums), n)
 	case buffer.Uint8:

@@ -204,7 +204,9 @@ func (a *avx2) widened(width int, widen func(src address, into func(int) string,
 func (a *avx2) float16() avx2Recipe {
 	r := a.widened(2, func(src address, into func(int) string, use func(int)) {
 		for i := range 2 {
-			a.ins("VCVTPH2PS", src.plus(16*i), into(i))
+			// Early Zen cores convert from a register faster than from memory.
+			a.ins("VMOVDQU", src.plus(16*i), low(yU))
+			a.ins("VCVTPH2PS", low(yU), into(i))
 			use(i)
 		}
 	})
@@ -221,7 +223,8 @@ func (a *avx2) float16() avx2Recipe {
 func (a *avx2) bfloat16() avx2Recipe {
 	r := a.widened(2, func(src address, into func(int) string, use func(int)) {
 		a.ins("VMOVDQU", src.String(), yU)
-		a.ins("VPSLLD", "$16", yU, into(0))
+		// A shuffle, since some cores shift on one port only, and add on that one.
+		a.ins("VPSHUFB", a.hold(a.lanes("raiseWords", 0x0504808001008080, 0x0d0c808009088080)), yU, into(0))
 		use(0)
 		a.ins("VPAND", a.hold(a.all(0xffff0000, 4)), yU, into(1))
 		use(1)
