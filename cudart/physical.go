@@ -1,0 +1,172 @@
+package cudart
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/goccl/goccl/internal/bind/cuda"
+	"github.com/goccl/goccl/internal/bind/dl"
+)
+
+// Share is the set of ways in which memory may be exported. Zero is none.
+type Share uint
+
+// The ways to share.
+const (
+	ShareFD     Share = cuda.MemHandleTypePosixFileDescriptor // on one machine
+	ShareFabric Share = cuda.MemHandleTypeFabric              // on one NVLink fabric; needs IMEX
+)
+
+func (s Share) check(call string) error {
+	if s&^(ShareFD|ShareFabric) != 0 {
+		return refuse(call, "share is %#x, want ShareFD, ShareFabric, both or 0", uint(s))
+	}
+	return nil
+}
+
+// FabricHandle names memory or a multicast object to every host on its NVLink fabric.
+type FabricHandle [64]byte
+
+// Granularity gives the bytes that sizes and offsets must be multiples of, and
+// those that are best for speed.
+type Granularity struct{ MinimumBytes, RecommendedBytes int }
+
+func granularity(device int, minimum, recommended int32, call func(*dl.Context, *uint64, int32) dl.Status) (Granularity, error) {
+	in, err := primary(device)
+	if err != nil {
+		return Granularity{}, err
+	}
+	var least, best uint64
+	if err = check(call(in, &least, minimum)); err == nil {
+		err = check(call(in, &best, recommended))
+	}
+	return Granularity{int(least), int(best)}, err
+}
+
+func (g Granularity) check(call string, bytes int) error {
+	if bytes <= 0 || bytes%max(g.MinimumBytes, 1) != 0 {
+		return refuse(call, "the size is %d bytes, want a positive multiple of %d", bytes, g.MinimumBytes)
+	}
+	return nil
+}
+
+// shareable is a CUmemGenericAllocationHandle: physical memory or a multicast object.
+type shareable struct {
+	object
+	bytes int
+}
+
+// SizeBytes returns the size.
+func (s *shareable) SizeBytes() int { return s.bytes }
+
+// Handle returns the CUmemGenericAllocationHandle.
+func (s *shareable) Handle() uintptr { return s.handle.Load() }
+
+// ExportFD returns a new file descriptor to send over a Unix socket
+// (cuMemExportToShareableHandle). It keeps the object alive until the caller closes it.
+func (s *shareable) ExportFD() (int, error) {
+	var fd int32
+	if err := s.export("ExportFD", unsafe.Pointer(&fd), ShareFD); err != nil {
+		return -1, err
+	}
+	return int(fd), nil
+}
+
+// ExportFabric returns a handle to send by any means (cuMemExportToShareableHandle).
+func (s *shareable) ExportFabric() (FabricHandle, error) {
+	var h cuda.FabricHandle
+	err := s.export("ExportFabric", unsafe.Pointer(&h), ShareFabric)
+	return h.Data, err
+}
+
+func (s *shareable) export(call string, to unsafe.Pointer, as Share) error {
+	handle, err := s.use(call, "object")
+	if err != nil {
+		return err
+	}
+	return check(cuda.MemExportToShareableHandle(s.in, to, handle, int32(as), 0))
+}
+
+func (s *shareable) importFD(device, fd, bytes int) error {
+	if fd < 0 || fd > math.MaxInt32 {
+		return refuse("import", "fd is %d, want an open descriptor", fd)
+	}
+	return s.importFrom(device, uintptr(fd), ShareFD, bytes) // the value itself, in place of a pointer
+}
+
+func (s *shareable) importFabric(device int, h FabricHandle, bytes int) error {
+	held := dl.New[cuda.FabricHandle]()
+	defer dl.Free(held)
+	held.Data = h
+	return s.importFrom(device, uintptr(unsafe.Pointer(held)), ShareFabric, bytes)
+}
+
+func (s *shareable) importFrom(device int, from uintptr, as Share, bytes int) error {
+	if bytes <= 0 {
+		return refuse("import", "the size is %d bytes, want the exporter's", bytes)
+	}
+	s.bytes = bytes
+	return s.create(device, func(in *dl.Context, handle *uintptr) dl.Status {
+		return cuda.MemImportFromShareableHandle(in, handle, from, int32(as))
+	})
+}
+
+// PhysicalMemory is device memory that has no address until it is mapped into a [Reservation].
+type PhysicalMemory struct{ shareable }
+
+func allocationProp(device int, share Share) *cuda.AllocationProp {
+	return &cuda.AllocationProp{Type: cuda.MemAllocationTypePinned, RequestedHandleTypes: int32(share), Location: locationOf(device)}
+}
+
+func locationOf(device int) cuda.Location {
+	return cuda.Location{Type: cuda.MemLocationTypeDevice, Id: int32(device)}
+}
+
+// PhysicalGranularity returns the granularity of [AllocPhysical] and of mappings
+// (cuMemGetAllocationGranularity).
+func PhysicalGranularity(device int, share Share) (Granularity, error) {
+	if err := share.check("PhysicalGranularity"); err != nil {
+		return Granularity{}, err
+	}
+	return granularity(device, cuda.MemAllocGranularityMinimum, cuda.MemAllocGranularityRecommended,
+		func(in *dl.Context, bytes *uint64, option int32) dl.Status {
+			return cuda.MemGetAllocationGranularity(in, bytes, allocationProp(device, share), option)
+		})
+}
+
+// AllocPhysical allocates memory that is not zeroed (cuMemCreate). Without IMEX,
+// ShareFabric fails with ErrNotPermitted or ErrNotSupported, whatever the device's attributes say.
+func AllocPhysical(device, bytes int, share Share) (*PhysicalMemory, error) {
+	g, err := PhysicalGranularity(device, share)
+	if err == nil {
+		err = g.check("AllocPhysical", bytes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p := &PhysicalMemory{shareable{bytes: bytes}}
+	return made(p, p.create(device, func(in *dl.Context, handle *uintptr) dl.Status {
+		return cuda.MemCreate(in, handle, uint64(bytes), allocationProp(device, share), 0)
+	}))
+}
+
+// ImportPhysicalFD opens exported memory of the given size, through a device's
+// context (cuMemImportFromShareableHandle). The caller still closes fd.
+func ImportPhysicalFD(device, fd, bytes int) (*PhysicalMemory, error) {
+	p := new(PhysicalMemory)
+	return made(p, p.importFD(device, fd, bytes))
+}
+
+// ImportPhysicalFabric is ImportPhysicalFD for a fabric handle.
+func ImportPhysicalFabric(device int, h FabricHandle, bytes int) (*PhysicalMemory, error) {
+	p := new(PhysicalMemory)
+	return made(p, p.importFabric(device, h, bytes))
+}
+
+// Close releases the handle (cuMemRelease). The memory lives on while it is mapped or exported.
+func (p *PhysicalMemory) Close() error {
+	if p == nil {
+		return nil
+	}
+	return p.release(cuda.MemRelease)
+}

@@ -1,0 +1,33 @@
+// Package nccl is a thin binding of NVIDIA's NCCL, from release 2.18 on.
+// Most programs want package comm, which adds ordering, checks between ranks and
+// recovery; this one is for those who want NCCL as it is.
+//
+// It needs no toolkit to build. libnccl.so.2 is opened on first use: from
+// GOCCL_NCCL_LIBRARY if that is set, else wherever the system's loader finds it,
+// else where pip or conda put it. A missing library, or a call that is newer
+// than the library, gives an [errors.ErrUnsupported] with the release needed.
+//
+// # Calls
+//
+// Collectives take device buffers, which carry their type and length, and a
+// stream. They queue work and return, with no allocation; [Comm.Wait] waits for
+// it. Arguments are checked first, and refused with [ErrArgument]. That ranks
+// agree is not checked: as in C, they must make the same calls in the same order.
+// After any [Error] but [ErrInProgress], [Abort] the communicator.
+//
+// # Goroutines
+//
+// One goroutine at a time may use a [Comm]. Each call sets its own device. Give
+// each rank its own goroutine, or issue the calls of several in one [Group].
+//
+// # Non-blocking communicators
+//
+// Only a communicator made with [Config.NonBlocking] can be aborted safely when
+// a peer has failed. Its collectives, and Group, may return ErrInProgress; then
+// call [Comm.Ready] before anything else touches the communicator or the stream.
+// NCCL keeps such a call's state in the thread, so make and use each non-blocking
+// communicator inside one [cudart.Device.Do], or on a locked thread.
+//
+// The package is tested against NVIDIA's headers, the real library's GPU-free
+// calls and a simulator. It has not yet run on a real GPU.
+package nccl
