@@ -56,17 +56,6 @@ static int32_t call_ncclGroupEnd(uintptr_t fn) {
 	return ((int32_t (*)(void))fn)();
 }
 
-#cgo noescape call_ncclCommInitRank
-#cgo nocallback call_ncclCommInitRank
-static int64_t call_ncclCommInitRank(uintptr_t fn, char *context, char * a0, int32_t a1, char * a2, int32_t a3) {
-	uintptr_t outer = 0;
-	int64_t status = enter((scope *)context, &outer);
-	if (status) return status << 32;
-	status = (uint32_t)((int32_t (*)(void *, int32_t, by_value_UniqueID, int32_t))fn)(a0, a1, *(by_value_UniqueID *)a2, a3);
-	leave((scope *)context, outer);
-	return status;
-}
-
 #cgo noescape call_ncclCommInitRankConfig
 #cgo nocallback call_ncclCommInitRankConfig
 static int64_t call_ncclCommInitRankConfig(uintptr_t fn, char *context, char * a0, int32_t a1, char * a2, int32_t a3, char * a4) {
@@ -448,15 +437,6 @@ func GroupEnd() dl.Status {
 		return SymGroupEnd.Missing()
 	}
 	return SymGroupEnd.Returned(int32(C.call_ncclGroupEnd(C.uintptr_t(fn))))
-}
-
-// CommInitRank calls ncclCommInitRank.
-func CommInitRank(context *dl.Context, comm *uintptr, size int32, id UniqueID, rank int32) dl.Status {
-	fn := Library.Addr(SymCommInitRank)
-	if fn == 0 {
-		return SymCommInitRank.Missing()
-	}
-	return SymCommInitRank.ReturnedIn(int64(C.call_ncclCommInitRank(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(comm)), C.int32_t(size), (*C.char)(unsafe.Pointer(&id)), C.int32_t(rank))))
 }
 
 // CommInitRankConfig calls ncclCommInitRankConfig.

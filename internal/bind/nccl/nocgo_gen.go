@@ -42,11 +42,6 @@ func GroupEnd() dl.Status {
 	return SymGroupEnd.Missing()
 }
 
-// CommInitRank calls ncclCommInitRank.
-func CommInitRank(context *dl.Context, comm *uintptr, size int32, id UniqueID, rank int32) dl.Status {
-	return SymCommInitRank.Missing()
-}
-
 // CommInitRankConfig calls ncclCommInitRankConfig.
 func CommInitRankConfig(context *dl.Context, comm *uintptr, size int32, id UniqueID, rank int32, config *Config) dl.Status {
 	return SymCommInitRankConfig.Missing()

@@ -69,7 +69,6 @@ var NCCL = &bind.Library{
 		{Decl: "ncclResult_t ncclGetUniqueId(ncclUniqueId *id)"},
 		{Decl: "ncclResult_t ncclGroupStart(void)"},
 		{Decl: "ncclResult_t ncclGroupEnd(void)"},
-		{Decl: "ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int rank)", Context: true},
 		{Decl: "ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config)", Context: true},
 		{Decl: "ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices)", Context: true},
 		{Decl: "ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *child, ncclConfig_t *config)", Context: true, Since: "2.18"},
