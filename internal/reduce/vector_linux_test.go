@@ -18,7 +18,7 @@ func TestNoReadBeyondSources(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer unix.Munmap(mapping)
+	defer func() { _ = unix.Munmap(mapping) }()
 	page := mapping[size : 2*size]
 	if err := unix.Mprotect(page, unix.PROT_READ|unix.PROT_WRITE); err != nil {
 		t.Fatal(err)

@@ -9,6 +9,6 @@ import (
 
 func ExampleView() {
 	v := view.View(buffer.Of([]uint8{10, 20, 30, 40})).Cut(1, 2)
-	fmt.Println(v.Bytes(), buffer.Buffer(v))
+	fmt.Printf("%d %v\n", v.Bytes(), buffer.Buffer(v))
 	// Output: [20 30] uint8[2]
 }
