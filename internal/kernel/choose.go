@@ -1,0 +1,163 @@
+package kernel
+
+import (
+	"fmt"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/reduceop"
+)
+
+// Kind is a collective.
+type Kind uint8
+
+// The collectives that have kernels.
+const (
+	AllReduce Kind = iota
+	AllGather
+	ReduceScatter
+)
+
+func (k Kind) String() string { return nameOf(k, "AllReduce", "AllGather", "ReduceScatter") }
+
+// Algorithm is a way to run a collective. AllGather and ReduceScatter have a
+// single step, so for them OneShot and TwoShot are the same kernel.
+type Algorithm uint8
+
+// The algorithms.
+const (
+	None     Algorithm = iota // leave it to NCCL
+	OneShot                   // every rank reads all of every peer's input
+	TwoShot                   // every rank reduces a share, and fetches the other shares
+	Multimem                  // as TwoShot, but the NVLink switch adds
+)
+
+func (a Algorithm) String() string { return nameOf(a, "None", "OneShot", "TwoShot", "Multimem") }
+
+func nameOf[T ~uint8](v T, names ...string) string {
+	if int(v) < len(names) {
+		return names[v]
+	}
+	return fmt.Sprintf("%T(%d)", v, uint8(v))
+}
+
+// Shape is what a collective does, apart from where its data lie.
+type Shape struct {
+	Kind  Kind
+	Type  buffer.DType
+	Op    reduceop.Op // AllGather ignores it
+	Count int         // elements in the smaller of the two buffers
+}
+
+func (s Shape) bytes() int { return s.Count * s.Type.Size() }
+
+// Hardware describes a team. All its ranks must use the same values.
+type Hardware struct {
+	Ranks     int
+	SM        int  // the lowest compute capability, as 10*major + minor
+	Multicast bool // the input has a multicast address
+}
+
+const (
+	oldestSM   = 80
+	multimemSM = 90
+)
+
+// floatCode returns the number by which kernels know a type that they can reduce.
+func floatCode(t buffer.DType) (uint32, bool) {
+	switch t {
+	case buffer.Float32:
+		return 0, true
+	case buffer.Float16:
+		return 1, true
+	case buffer.BFloat16:
+		return 2, true
+	}
+	return 0, false
+}
+
+// lack returns what a kernel would need to run s, or "" if one can. It does not allocate.
+func (h Hardware) lack(s Shape, a Algorithm) string {
+	_, isFloat := floatCode(s.Type)
+	switch {
+	case s.Kind > ReduceScatter || a == None || a > Multimem:
+		return "a collective and an algorithm that have a kernel"
+	case h.Ranks < 2 || h.Ranks > MaxRanks:
+		return "2 to 72 ranks"
+	case h.SM < oldestSM:
+		return "sm_80 or newer"
+	case s.Kind != AllGather && (!isFloat || s.Op != reduceop.Sum && s.Op != reduceop.Avg):
+		return "Sum or Avg of Float32, Float16 or BFloat16"
+	case a != Multimem:
+		return ""
+	case s.Kind == AllGather:
+		return "another algorithm, since a multicast store could reach a rank that has left"
+	case h.SM < multimemSM:
+		return "sm_90 or newer"
+	case !h.Multicast:
+		return "a multicast address"
+	}
+	return ""
+}
+
+// Supports reports whether a kernel runs s by algorithm a.
+func (h Hardware) Supports(s Shape, a Algorithm) bool { return h.lack(s, a) == "" }
+
+// Check returns an errors.ErrUnsupported that says why Supports is false, or nil.
+func (h Hardware) Check(s Shape, a Algorithm) error {
+	if lack := h.lack(s, a); lack != "" {
+		return fault.Unsupported("%v %v (%v, %v) on %d ranks of sm_%d needs %s", a, s.Kind, s.Type, s.Op, h.Ranks, h.SM, lack)
+	}
+	return nil
+}
+
+// Choose returns the algorithm expected to be fastest over NVLink, or None for NCCL.
+//
+// The limits are those that PyTorch and vLLM publish for their own kernels. None
+// has been measured with these.
+func (h Hardware) Choose(s Shape) Algorithm {
+	if !h.Supports(s, TwoShot) {
+		return None
+	}
+	// AllGather and ReduceScatter are each half of a two-shot AllReduce of the larger buffer.
+	limit := h.twoShotLimit() / max(s.Type.Size(), 1)
+	if s.Kind != AllReduce {
+		limit /= h.Ranks
+	}
+	switch {
+	case s.Count > limit:
+		return None
+	case s.Kind == AllReduce && s.bytes() <= h.oneShotLimit():
+		return OneShot
+	case h.multimemPays() && h.Supports(s, Multimem) && !roundsTwice(s):
+		return Multimem
+	case s.Kind == AllReduce:
+		return TwoShot
+	}
+	return OneShot
+}
+
+func (h Hardware) oneShotLimit() int {
+	switch {
+	case h.Ranks == 2: // it moves no more than two-shot does, so as much as needs only one exit barrier
+		return MaxBlocks * maxShare * slotBytes
+	case h.Ranks <= 4:
+		return 512 << 10
+	}
+	return 8 * (256 << 10) / max(h.Ranks, 8) // past 8 ranks, the same traffic as on 8
+}
+
+// twoShotLimit holds for Multimem too. vLLM's higher limits are for a kernel that
+// stores into its peers, which halves the traffic.
+func (h Hardware) twoShotLimit() int {
+	if h.SM >= 100 && h.Ranks == 2 {
+		return 8 << 20
+	}
+	return 10 << 20
+}
+
+func (h Hardware) multimemPays() bool { return h.Ranks >= 6 || h.Ranks >= 4 && h.SM < 100 }
+
+// roundsTwice reports whether Multimem would round the sum to 16 bits before dividing
+// it, so that it could overflow where the average does not.
+func roundsTwice(s Shape) bool { return s.Op == reduceop.Avg && s.Type != buffer.Float32 }

@@ -1,0 +1,143 @@
+// The collectives. They only ever read a peer's buffers and write this rank's own.
+//
+// Work is cut into the aligned slots that cover the source. The first and last are
+// loaded whole, which cannot leave the mapping, and stored clipped.
+#pragma once
+
+#include "barrier.cuh"
+#include "reduce.cuh"
+
+// layout.go repeats this.
+struct Collective {
+  u64 status;
+  u64 recv;
+  u64 bytes;  // read from each source
+  u32 rank, size;
+  u32 type;      // 0 Float32, 1 Float16, 2 BFloat16
+  u32 divisor;   // 1 for Sum
+  u32 share;     // slots of each rank that a block takes at a time, at most kMaxShare
+  u32 in_place;  // recv lies in this rank's source
+  u64 control[kMaxRanks];
+  u64 sources[kMaxRanks];
+};
+
+// The position of a source's slot, counted from the source's first byte.
+INLINE u64 position(u64 source, u64 slot) { return 16 * slot - source % 16; }
+
+INLINE u64 slots_covering(u64 source, u64 bytes) { return (source % 16 + bytes + 15) / 16; }
+
+template <class Method>
+INLINE Slot reduce_slot(const Collective& c, u64 slot) {
+  const u64 at = position(c.sources[0], slot);
+  if (c.type == 0) return Method::template reduce<Float32>(c.sources, c.size, at, c.divisor);
+  if (c.type == 1) return Method::template reduce<Float16>(c.sources, c.size, at, c.divisor);
+  return Method::template reduce<BFloat16>(c.sources, c.size, at, c.divisor);
+}
+
+// One slot to copy. There is none if `from` is zero.
+struct Move {
+  u64 from, base, at;
+};
+
+// Makes the copies that plan(peer, i) describes, for every peer and each i below c.share.
+// Each rank starts with a different peer, to spread the load over the links.
+template <class Plan>
+INLINE void pull(const Collective& c, Plan plan) {
+  constexpr u32 kBatch = 4;
+  const u32 total = c.size * c.share;
+#pragma unroll 1
+  for (u32 first = threadIdx.x; first < total; first += kBatch * blockDim.x) {
+    Move moves[kBatch] = {};
+    Slot loaded[kBatch] = {};
+#pragma unroll
+    for (u32 k = 0; k < kBatch; k++) {
+      const u32 item = first + k * blockDim.x;
+      if (item >= total) continue;
+      const u32 turn = item / c.share, peer = c.rank + turn;
+      moves[k] = plan(peer < c.size ? peer : peer - c.size, item - turn * c.share);
+      if (moves[k].from) loaded[k] = load_slot(moves[k].from);
+    }
+#pragma unroll
+    for (u32 k = 0; k < kBatch; k++)
+      if (moves[k].from) store_clipped(moves[k].base, c.bytes, moves[k].at, loaded[k]);
+  }
+}
+
+// Every rank reduces everything. A result waits in shared memory until all ranks have
+// read what it may overwrite, which makes it safe in place.
+INLINE void one_shot_all_reduce(const Collective& c) {
+  __shared__ Slot held[kMaxShare];
+  Barrier barrier(c.control, c.rank, c.size, c.status);
+  if (!barrier.enter()) return;
+  const u64 slots = slots_covering(c.sources[0], c.bytes);
+#pragma unroll 1
+  for (u64 tile = blockIdx.x * c.share; tile < slots; tile += gridDim.x * c.share) {
+    const u32 count = min(u64(c.share), slots - tile);
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < count; i += blockDim.x) held[i] = reduce_slot<PeerLoads>(c, tile + i);
+    if (!barrier.exit()) return;
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < count; i += blockDim.x)
+      store_clipped(c.recv, c.bytes, position(c.sources[0], tile + i), Slot(held[i]));
+  }
+}
+
+// Each rank reduces its share of a tile into its scratch, from where all ranks fetch it.
+// No barrier follows the fetch: a half of the scratch is next written two tiles later or
+// in a later launch, and either way after another barrier.
+template <class Method>
+INLINE void two_shot_all_reduce(const Collective& c) {
+  Barrier barrier(c.control, c.rank, c.size, c.status);
+  if (!barrier.enter()) return;
+  const u64 slots = slots_covering(c.sources[0], c.bytes);
+  const u32 width = c.size * c.share;
+  u32 half = 2 * blockIdx.x;
+#pragma unroll 1
+  for (u64 tile = blockIdx.x * width; tile < slots; tile += gridDim.x * width, half ^= 1) {
+    const u64 scratch = kScratch + half * kMaxShare * 16;
+    const u64 mine = tile + c.rank * c.share;
+    Method::switch_mapping();
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < c.share && mine + i < slots; i += blockDim.x)
+      store_slot(c.control[c.rank] + scratch + 16 * i, reduce_slot<Method>(c, mine + i));
+    Method::switch_mapping();
+    if (!barrier.exit()) return;
+    pull(c, [&](u32 peer, u32 i) {
+      const u64 slot = tile + (peer * c.share + i);
+      return Move{slot < slots ? c.control[peer] + scratch + 16 * i : 0, c.recv, position(c.sources[0], slot)};
+    });
+  }
+}
+
+// The sources are this rank's block on each peer, which no other rank reads.
+template <class Method>
+INLINE void reduce_scatter(const Collective& c) {
+  Barrier barrier(c.control, c.rank, c.size, c.status);
+  if (!barrier.enter()) return;
+  Method::switch_mapping();
+  const u64 slots = slots_covering(c.sources[0], c.bytes);
+#pragma unroll 1
+  for (u64 slot = blockIdx.x * blockDim.x + threadIdx.x; slot < slots; slot += gridDim.x * blockDim.x) {
+    const Slot result = reduce_slot<Method>(c, slot);
+    if (c.in_place) Method::switch_mapping();
+    store_clipped(c.recv, c.bytes, position(c.sources[0], slot), result);
+  }
+  Method::switch_mapping();
+  barrier.exit();
+}
+
+// Here alone the sources may differ in alignment.
+INLINE void all_gather(const Collective& c) {
+  Barrier barrier(c.control, c.rank, c.size, c.status);
+  if (!barrier.enter()) return;
+  const u64 most = slots_covering(15, c.bytes);
+#pragma unroll 1
+  for (u64 tile = blockIdx.x * c.share; tile < most; tile += gridDim.x * c.share) {
+    pull(c, [&](u32 peer, u32 i) {
+      const u64 source = c.sources[peer], at = position(source, tile + i);
+      const bool wanted = tile + i < slots_covering(source, c.bytes) && !(c.in_place && peer == c.rank);
+      return Move{wanted ? source + at : 0, c.recv + peer * c.bytes, at};
+    });
+  }
+  barrier.exit();
+}

@@ -1,0 +1,121 @@
+// The element types, and the two ways to add up one slot of every rank.
+#pragma once
+
+#include "access.cuh"
+
+// Each type turns a word into kLanes floats and back, rounding to nearest even.
+#define MULTIMEM_SUM(suffix)                                                                   \
+  static INLINE Slot multimem_sum(u64 address) {                                               \
+    Slot s;                                                                                    \
+    asm volatile("multimem.ld_reduce.relaxed.sys.global.add" suffix " {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(s.word[0]), "=r"(s.word[1]), "=r"(s.word[2]), "=r"(s.word[3])          \
+                 : "l"(address)                                                                \
+                 : "memory");                                                                  \
+    return s;                                                                                  \
+  }
+
+struct Float32 {
+  static constexpr int kLanes = 1;
+  static INLINE void widen(u32 word, float* f) { f[0] = __uint_as_float(word); }
+  static INLINE u32 narrow(const float* f) { return __float_as_uint(f[0]); }
+  MULTIMEM_SUM(".v4.f32")
+};
+
+struct Float16 {
+  static constexpr int kLanes = 2;
+  static INLINE void widen(u32 word, float* f) {
+    asm("{.reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h;}" : "=f"(f[0]), "=f"(f[1]) : "r"(word));
+  }
+  static INLINE u32 narrow(const float* f) {
+    u32 word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(f[1]), "f"(f[0]));
+    return word;
+  }
+  MULTIMEM_SUM(".acc::f32.v4.f16x2")
+};
+
+struct BFloat16 {
+  static constexpr int kLanes = 2;
+  static INLINE void widen(u32 word, float* f) {
+    f[0] = __uint_as_float(word << 16);
+    f[1] = __uint_as_float(word & 0xffff0000);
+  }
+  static INLINE u32 narrow(const float* f) {
+    u32 word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(f[1]), "f"(f[0]));
+    return word;
+  }
+  MULTIMEM_SUM(".acc::f32.v4.bf16x2")
+};
+
+template <class T>
+class Sum {
+ public:
+  // Negative zero is the one value that changes no other when added.
+  INLINE Sum() {
+#pragma unroll
+    for (float& f : lanes_) f = -0.0f;
+  }
+
+  INLINE void add(const Slot& s) {
+#pragma unroll
+    for (int w = 0; w < 4; w++) {
+      float f[T::kLanes];
+      T::widen(s.word[w], f);
+#pragma unroll
+      for (int l = 0; l < T::kLanes; l++) lanes_[w * T::kLanes + l] += f[l];
+    }
+  }
+
+  INLINE Slot result(u32 divisor) {
+    if (divisor != 1) {
+#pragma unroll
+      for (float& f : lanes_) f = __fdiv_rn(f, float(divisor));
+    }
+    Slot s;
+#pragma unroll
+    for (int w = 0; w < 4; w++) s.word[w] = T::narrow(lanes_ + w * T::kLanes);
+    return s;
+  }
+
+ private:
+  float lanes_[4 * T::kLanes];
+};
+
+// Loads from each peer, several at a time to hide the link's latency, and adds in rank order.
+struct PeerLoads {
+  static constexpr u32 kBatch = 4;
+
+  template <class T>
+  static INLINE Slot reduce(const u64* sources, u32 size, u64 at, u32 divisor) {
+    Sum<T> sum;
+#pragma unroll 1
+    for (u32 first = 0; first < size; first += kBatch) {
+      Slot loaded[kBatch] = {};
+#pragma unroll
+      for (u32 i = 0; i < kBatch; i++)
+        if (first + i < size) loaded[i] = load_slot(sources[first + i] + at);
+#pragma unroll
+      for (u32 i = 0; i < kBatch; i++)
+        if (first + i < size) sum.add(loaded[i]);
+    }
+    return sum.result(divisor);
+  }
+
+  static INLINE void switch_mapping() {}
+};
+
+// Lets the switch add. The only source is the multicast address.
+struct Multimem {
+  template <class T>
+  static INLINE Slot reduce(const u64* sources, u32, u64 at, u32 divisor) {
+    const Slot total = T::multimem_sum(sources[0] + at);
+    if (divisor == 1) return total;
+    Sum<T> sum;
+    sum.add(total);
+    return sum.result(divisor);
+  }
+
+  // Orders accesses through the multicast mapping with those through the ordinary one.
+  static INLINE void switch_mapping() { asm volatile("fence.proxy.alias;" ::: "memory"); }
+};

@@ -1,0 +1,39 @@
+package kernel
+
+// BlocksFor returns the Limits.Blocks at which all blocks of all the ranks that share
+// a GPU are resident at once, given its number of multiprocessors.
+func BlocksFor(multiprocessors, ranksOnGPU int) int {
+	const blocksPerMultiprocessor = 2
+	return min(max(blocksPerMultiprocessor*multiprocessors/max(ranksOnGPU, 1), 1), MaxBlocks)
+}
+
+// Limits bounds the grid. All ranks of a team must use the same. Zero means the most.
+type Limits struct {
+	Blocks  int // up to MaxBlocks
+	Threads int // in a block, up to 512; raised to one for each rank, and to whole warps
+}
+
+// A grid is the size of a launch, and the slots of each rank that a block takes at a time.
+type grid struct{ blocks, threads, share int }
+
+// grid depends on nothing that differs between ranks: blocks of one index wait for each other.
+func (l Limits) grid(kind Kind, a Algorithm, ranks, offset, bytes int) grid {
+	slots := divideUp(offset%slotBytes+bytes, slotBytes)
+	each, busy := slots, slots // slots to take of each rank; threads that would have work
+	switch {
+	case kind == AllGather:
+		each++ // another rank's block may straddle one more
+		busy = divideUp(ranks*slots, slotsPerThread)
+	case kind == AllReduce && a != OneShot:
+		each = divideUp(slots, ranks)
+		busy = max(each, divideUp(slots, slotsPerThread))
+	}
+	threads := roundUp(max(min(busy, l.Threads), ranks), warpThreads)
+	blocks := min(divideUp(busy, threads), l.Blocks)
+	const slotsPerLine = 128 / slotBytes
+	return grid{blocks, threads, min(roundUp(divideUp(each, blocks), slotsPerLine), slotsPerThread*threads)}
+}
+
+func divideUp(n, d int) int { return (n + d - 1) / d }
+
+func roundUp(n, unit int) int { return divideUp(n, unit) * unit }

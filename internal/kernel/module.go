@@ -1,0 +1,89 @@
+// Package kernel holds the CUDA kernels that work on symmetric memory, and launches them.
+//
+// The sources are in cuda/, and scripts/build-ptx turns them into the PTX embedded here.
+// A kernel reads its peers' buffers and writes only its own rank's, so nothing writes
+// a buffer once its rank's kernel has ended. A rank that gives up tells its peers first,
+// so none of them succeeds with data that it read afterwards.
+package kernel
+
+import (
+	_ "embed"
+	"errors"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+var (
+	//go:embed sm_80.ptx
+	ptx80 string
+	//go:embed sm_90.ptx
+	ptx90 string // adds the multimem kernels
+)
+
+type kernelTable[T any] [ReduceScatter + 1][Multimem + 1]T
+
+var kernelNames = kernelTable[string]{
+	AllReduce:     {OneShot: "all_reduce_one_shot", TwoShot: "all_reduce_two_shot", Multimem: "all_reduce_multimem"},
+	AllGather:     {OneShot: "all_gather", TwoShot: "all_gather"},
+	ReduceScatter: {OneShot: "reduce_scatter", TwoShot: "reduce_scatter", Multimem: "reduce_scatter_multimem"},
+}
+
+// Module is the kernels, loaded on one device. Goroutines may share it.
+type Module struct {
+	sm          int
+	code        *cudart.Module
+	collectives kernelTable[*cudart.Kernel]
+	signal      *cudart.Kernel
+}
+
+// Load loads every kernel on a device. That may wait for the device's work, so it
+// must come before any kernel there waits for a peer.
+func Load(device int) (*Module, error) {
+	major, err := cudart.Device(device).Attribute(cudart.ComputeCapabilityMajor)
+	if err != nil {
+		return nil, err
+	}
+	minor, err := cudart.Device(device).Attribute(cudart.ComputeCapabilityMinor)
+	if err != nil {
+		return nil, err
+	}
+	switch sm := 10*major + minor; {
+	case sm >= multimemSM:
+		return load(device, sm, ptx90)
+	case sm >= oldestSM:
+		return load(device, sm, ptx80)
+	default:
+		return nil, fault.Unsupported("kernel: GPU %d is sm_%d, want sm_%d or newer", device, sm, oldestSM)
+	}
+}
+
+func load(device, sm int, ptx string) (*Module, error) {
+	code, err := cudart.LoadModule(device, []byte(ptx))
+	if err != nil {
+		return nil, err
+	}
+	m := &Module{sm: sm, code: code}
+	m.signal, err = code.Kernel("goccl_signal")
+	for kind, names := range kernelNames {
+		for a, name := range names {
+			if err == nil && name != "" && (Algorithm(a) != Multimem || sm >= multimemSM) {
+				m.collectives[kind][a], err = code.Kernel("goccl_" + name)
+			}
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, code.Close())
+	}
+	return m, nil
+}
+
+// SM returns the device's compute capability, as 10*major + minor.
+func (m *Module) SM() int { return m.sm }
+
+// Close unloads the kernels. That may wait for the device's work.
+func (m *Module) Close() error { return m.code.Close() }
+
+func launch(k *cudart.Kernel, stream *cudart.Stream, g grid, args cudart.Arg) error {
+	return k.Launch(stream, cudart.LaunchConfig{Grid: cudart.Dim{X: g.blocks}, Block: cudart.Dim{X: g.threads}}, args)
+}
