@@ -56,6 +56,7 @@ var driver = sync.OnceValues(func() (path string, err error) {
 // thread and block numbers in %t and %b.
 type program struct {
 	body                             string
+	module                           string // the whole text, in place of a body
 	header, attributes               string
 	sm, driver                       int
 	blocks, threads, resident, seeds int
@@ -76,13 +77,13 @@ func (p program) run(t *testing.T) []string {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Stdin = strings.NewReader(cmp.Or(p.header, ".version 8.4 .target sm_90") + ` .address_size 64
-		.visible .entry k(.param .u64 a, .param .align 8 .b8 rest[24]) ` + p.attributes + ` {
+	cmd.Stdin = strings.NewReader(cmp.Or(p.module, cmp.Or(p.header, ".version 8.4 .target sm_90")+` .address_size 64
+		.visible .entry k(.param .u64 a, .param .align 8 .b8 rest[24]) `+p.attributes+` {
 		.reg .b64 %mem, %multi, %fixed, %members, %d<4>; .reg .b32 %t, %b, %r<4>;
 		.reg .b16 %h<2>; .reg .f32 %f<4>; .reg .pred %p<2>; .shared .align 16 .b8 pad[16];
 		ld.param.u64 %mem, [a]; ld.param.v2.u64 {%fixed, %members}, [rest+8]; ld.param.u64 %multi, [rest];
 		mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; /* the body: */
-		` + p.body + "\n}")
+		`+p.body+"\n}"))
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)

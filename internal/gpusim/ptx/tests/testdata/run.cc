@@ -4,8 +4,8 @@
 //
 // The kernel gets four addresses: 60 zeroed bytes; a multicast range of 64 bytes; 64
 // read-only bytes; and the three members of the multicast range in a row. A run prints its
-// error, or its last state and the first two 64-bit words. If it spins, word 1 is set to
-// 1 and it goes on.
+// error, or its last state and the first two 64-bit words. If it keeps spinning, word 1
+// is set to 1 and it goes on.
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
@@ -40,10 +40,10 @@ ptx::Error run(const ptx::Kernel& kernel, const ptx::Config& config) {
   Rig rig;
   int spins = 0;
   ptx::State state = ptx::State::Running;
-  for (int steps = 0; steps < 10000 && spins < 20 && state != ptx::State::Done; steps++) {
+  for (int steps = 0; steps < 10000 && spins < 100 && state != ptx::State::Done; steps++) {
     state = launch->step(rig, 100);
     if (state == ptx::State::Faulted) return launch->error();
-    if (state == ptx::State::Spinning && ++spins == 10) rig.words[1] = 1;
+    if (state == ptx::State::Spinning && ++spins == 90) rig.words[1] = 1;
   }
   const char* name = state == ptx::State::Done ? "done" : state == ptx::State::Spinning ? "spinning" : "running";
   std::printf("%s %" PRIx64 " %" PRIx64 "\n", name, rig.words[0], rig.words[1]);
