@@ -1,0 +1,60 @@
+// Command goccl starts, measures and diagnoses goccl jobs.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/spawn"
+)
+
+func commands() []*cli.Command {
+	return []*cli.Command{
+		runCommand(),
+	}
+}
+
+func main() {
+	if err := rootCommand().Run(context.Background(), os.Args); err != nil {
+		fmt.Fprintln(os.Stderr, "goccl:", err)
+		os.Exit(exitCode(err))
+	}
+}
+
+func rootCommand() *cli.Command {
+	root := &cli.Command{
+		Name:     "goccl",
+		Usage:    "collective communication for Go",
+		Commands: commands(),
+		Action: func(_ context.Context, cmd *cli.Command) error {
+			if cmd.Args().Present() {
+				return fault.Argument("there is no command %q (see goccl help)", cmd.Args().First())
+			}
+			return cli.ShowRootCommandHelp(cmd)
+		},
+		// Only main prints errors and exits.
+		ExitErrHandler: func(context.Context, *cli.Command, error) {},
+	}
+	for _, cmd := range append([]*cli.Command{root}, root.Commands...) {
+		cmd.OnUsageError = func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+			return fault.Worded(fmt.Sprintf("%v (see %s -h)", err, cmd.FullName()), fault.ErrArgument)
+		}
+	}
+	return root
+}
+
+// exitCode is a failed job's own code, 2 for bad usage, and otherwise 1.
+func exitCode(err error) int {
+	if exit, ok := errors.AsType[*spawn.ExitError](err); ok {
+		return exit.Code
+	}
+	if errors.Is(err, fault.ErrArgument) {
+		return 2
+	}
+	return 1
+}
