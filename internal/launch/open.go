@@ -60,13 +60,9 @@ type Endpoint struct {
 // address, unless host is a loopback address.
 func TCP(host string, port int) Endpoint {
 	address := net.JoinHostPort(host, strconv.Itoa(port))
-	bind := ":" + strconv.Itoa(port)
-	if IsLoopback(host) {
-		bind = address
-	}
 	return Endpoint{
 		Listen: func(ctx context.Context) (net.Listener, error) {
-			return new(net.ListenConfig).Listen(ctx, "tcp", bind)
+			return new(net.ListenConfig).Listen(ctx, "tcp", bindAddress(host, port))
 		},
 		name: address,
 		dial: func(ctx context.Context) (net.Conn, error) {
@@ -74,6 +70,13 @@ func TCP(host string, port int) Endpoint {
 		},
 		hint: func() string { return loopbackHint(host) },
 	}
+}
+
+func bindAddress(host string, port int) string {
+	if !IsLoopback(host) {
+		host = ""
+	}
+	return net.JoinHostPort(host, strconv.Itoa(port))
 }
 
 func loopbackHint(host string) string {

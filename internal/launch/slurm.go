@@ -79,7 +79,8 @@ func firstHost(list string) (string, bool) {
 		i := strings.IndexAny(list, "[,")
 		if i < 0 || list[i] == ',' {
 			rest, _, _ := strings.Cut(list, ",")
-			return host + rest, isHostName(host + rest)
+			host, port, ok := ParseAddress(host + rest)
+			return host, ok && port == 0
 		}
 		ranges, rest, closed := strings.Cut(list[i+1:], "]")
 		first, _, _ := strings.Cut(ranges, ",")

@@ -1,0 +1,78 @@
+package spawn
+
+import (
+	"net"
+	"sync"
+	"testing"
+	"time"
+)
+
+func listen(t *testing.T) (net.Listener, int) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return l, l.Addr().(*net.TCPAddr).Port
+}
+
+func on(machine, machines int, job Job) Job {
+	job.Machine, job.Machines = machine, machines
+	return job
+}
+
+// together runs each job under a launcher of its own.
+func together(t *testing.T, jobs ...Job) []result {
+	l, port := listen(t)
+	l.Close()
+	results := make([]result, len(jobs))
+	var launchers sync.WaitGroup
+	for i, job := range jobs {
+		job.MasterAddr, job.MasterPort = "localhost", port
+		launchers.Go(func() { results[i] = run(t, job) })
+	}
+	launchers.Wait()
+	return results
+}
+
+func TestMachinesOfDifferentSizes(t *testing.T) {
+	const script = `echo $WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK/$GROUP_WORLD_SIZE`
+	r := together(t, on(0, 3, shell(1, script)), on(1, 3, shell(2, script)), on(2, 3, shell(1, script)))
+	r[0].wantLines(t, "[0] 4 0/1 0/3")
+	r[1].wantLines(t, "[1] 4 0/2 1/3", "[2] 4 1/2 1/3")
+	r[2].wantLines(t, "[3] 4 0/1 2/3")
+}
+
+func TestFailureReachesEveryMachine(t *testing.T) {
+	t.Parallel()
+	job := shell(1, `[ $RANK = 2 ] && exit 5; sleep 600`)
+	for _, r := range together(t, on(0, 3, job), on(1, 3, job), on(2, 3, job)) {
+		r.wantExit(t, 5, "rank 2 exited with code 5")
+	}
+}
+
+func TestMachinesThatDisagree(t *testing.T) {
+	t.Parallel()
+	job := shell(1, "true")
+	for _, r := range together(t, on(0, 2, job), on(1, 3, job)) {
+		r.wantExit(t, 1, "-nnodes is 3, want 2")
+	}
+	for _, r := range together(t, on(0, 3, job), on(1, 3, job), on(1, 3, job)) {
+		r.wantExit(t, 1, "two launchers have -node-rank 1")
+	}
+}
+
+func TestMachineNeverComes(t *testing.T) {
+	t.Parallel()
+	job := shell(1, "true")
+	job.JoinTimeout = 200 * time.Millisecond
+	together(t, on(1, 2, job))[0].wantExit(t, 1, "node 0 never came: sought at 127.0.0.1:")
+	together(t, on(0, 4, job))[0].wantExit(t, 1, "nodes 1-3 never came")
+}
+
+func TestBusyPort(t *testing.T) {
+	l, port := listen(t)
+	defer l.Close()
+	job := shell(2, "true")
+	job.MasterPort = port
+	run(t, job).wantExit(t, 1, "address already in use")
+}
