@@ -1,0 +1,205 @@
+// Modules and kernel launches, on the PTX interpreter.
+#include <cstdio>
+#include <cstring>
+
+#include "cuda/stream.h"
+#include "cuda/vmm.h"
+#include "ptx/ptx.h"
+
+namespace sim {
+namespace {
+
+struct Function {
+  ptx::Kernel kernel;
+  int device;
+  int dynamic_shared_limit;
+  bool unloaded = false;
+};
+
+struct Module {
+  ptx::Module code;
+  int device;
+  std::map<std::string, CUfunction> functions;
+};
+
+Handles<CUmodule, Module> modules("module", CUDA_ERROR_INVALID_HANDLE);
+auto& functions = *new std::map<CUfunction, std::shared_ptr<Function>>;
+
+const std::shared_ptr<Function>& function_of(CUfunction handle) {
+  auto found = functions.find(handle);
+  if (found == functions.end()) refuse(CUDA_ERROR_INVALID_HANDLE, "handle", "the function is not of a loaded module");
+  return found->second;
+}
+
+class DeviceView : public ptx::Memory {
+ public:
+  explicit DeviceView(int device) : device_(device) {}
+
+  bool resolve(uint64_t address, ptx::Span& span) override {
+    RegionPtr region = region_at(address);
+    if (!region || !region->live || !permits(*region, {device_, false})) return false;
+    span = {region->base, region->size, permits(*region, {device_, true}), region->bytes, {}};
+    if (region->bytes) return true;
+    uint64_t begin = 0, end = region->size;
+    span.members = team_bytes(*region->physical, address - region->base, begin, end);
+    span.base += begin;
+    span.size = end - begin;
+    return !span.members.empty();
+  }
+
+ private:
+  int device_;
+};
+
+struct KernelRun {
+  std::shared_ptr<Function> function;
+  ptx::Config shape;
+  std::vector<char> params;
+  std::shared_ptr<ptx::Launch> launch;
+
+  Step operator()() {
+    const char* name = function->kernel.name.c_str();
+    if (function->unloaded) refuse(CUDA_ERROR_LAUNCH_FAILED, "handle", "the module of %s was unloaded", name);
+    if (!launch) {
+      if (int code = injected_fault("@kernel", function->device, CUDA_ERROR_LAUNCH_FAILED)) fail(code);
+      ptx::Error unused;  // the shape was checked by the call
+      shape.seed = random_number();
+      launch = ptx::Launch::start(function->kernel, shape, params.data(), unused);
+    }
+    DeviceView view(function->device);
+    switch (launch->step(view)) {
+      case ptx::State::Done: return Step::Done;
+      case ptx::State::Running: return Step::Moved;
+      case ptx::State::Spinning: return BLOCKED("memory that kernel %s spins on", name);
+      default: refuse(int(launch->error().code), "kernel", "%s: %s", name, launch->error().message.c_str());
+    }
+  }
+};
+
+void write_log(const std::string& message, unsigned count, const int* options, void** values) {
+  char* log = nullptr;
+  void** size = nullptr;
+  for (unsigned i = 0; i < count; i++) {
+    if (options[i] == CU_JIT_ERROR_LOG_BUFFER) log = static_cast<char*>(values[i]);
+    if (options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = &values[i];
+  }
+  if (!log || !size || !*size) return;
+  snprintf(log, unsigned(reinterpret_cast<uintptr_t>(*size)), "%s", message.c_str());
+  *size = reinterpret_cast<void*>(strlen(log));
+}
+
+}  // namespace
+
+SIM_EXPORT CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count, int* options, void** values) {
+  return driver_call(__func__, kContext, [&] {
+    require(handle && image && (!count || (options && values)));
+    const char* text = static_cast<const char*>(image);
+    if (!strncmp(text, "\177ELF", 4)) fail(CUDA_ERROR_INVALID_IMAGE);
+    auto module = std::make_shared<Module>();
+    module->device = current_device;
+    ptx::Error error = ptx::parse(text, {config().sm, config().driver}, module->code);
+    write_log(error.message, count, options, values);
+    if (error) fail(int(error.code));
+    await_devices(only(current_device));
+    *handle = modules.add(module);
+  });
+}
+
+SIM_EXPORT CUresult cuModuleUnload(CUmodule handle) {
+  return driver_call(__func__, kContext | kReleases, [&] {
+    auto module = modules.take(handle);
+    await_devices(only(module->device));
+    for (auto& [name, function] : module->functions) {
+      functions[function]->unloaded = true;
+      functions.erase(function);
+    }
+  });
+}
+
+SIM_EXPORT CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module_handle, const char* name) {
+  return driver_call(__func__, kContext, [&] {
+    require(handle && name);
+    auto module = modules.get(module_handle);
+    const ptx::Kernel* kernel = module->code.find(name);
+    if (!kernel) fail(CUDA_ERROR_NOT_FOUND);
+    if (!module->functions.count(name)) await_devices(only(module->device));  // loading is lazy
+    CUfunction& function = module->functions[name];
+    if (!function) {
+      function = reinterpret_cast<CUfunction>(new_handle());
+      int limit = kSharedBytes - int(kernel->shared_bytes);
+      functions[function] = std::make_shared<Function>(Function{*kernel, module->device, limit});
+    }
+    *handle = function;
+  });
+}
+
+SIM_EXPORT CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t* offset, size_t* size) {
+  return driver_call(__func__, kContext, [&] {
+    const auto& params = function_of(handle)->kernel.params;
+    require(index < params.size());
+    out(offset) = params[index].offset;
+    if (size) *size = params[index].size;
+  });
+}
+
+SIM_EXPORT CUresult cuFuncGetAttribute(int* value, int attribute, CUfunction handle) {
+  return driver_call(__func__, kContext, [&] {
+    const Function& function = *function_of(handle);
+    require(value && attribute >= 0 && attribute < 16);
+    switch (attribute) {
+      case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = function.kernel.max_threads; break;
+      case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: *value = function.kernel.shared_bytes; break;
+      case CU_FUNC_ATTRIBUTE_NUM_REGS: *value = 32; break;
+      case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+      case CU_FUNC_ATTRIBUTE_BINARY_VERSION: *value = config().sm; break;
+      case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: *value = function.dynamic_shared_limit; break;
+      default: *value = 0;
+    }
+  });
+}
+
+SIM_EXPORT CUresult cuFuncSetAttribute(CUfunction handle, int attribute, int value) {
+  return driver_call(__func__, kContext, [&] {
+    Function& function = *function_of(handle);
+    if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) return require(value >= -1 && value <= 100);
+    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+    require(value >= 0 && value + function.kernel.shared_bytes <= kSharedBytesOptIn);
+    function.dynamic_shared_limit = value;
+  });
+}
+
+SIM_EXPORT CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction handle, int threads, size_t shared_bytes) {
+  return driver_call(__func__, kContext, [&] {
+    const ptx::Kernel& kernel = function_of(handle)->kernel;
+    require(threads > 0);
+    size_t by_memory = kSharedBytesOptIn / std::max<size_t>(1, kernel.shared_bytes + shared_bytes);
+    size_t by_threads = unsigned(threads) > kernel.max_threads ? 0 : 2048 / round_up(threads, 32);
+    out(blocks) = std::min<size_t>(32, std::min(by_memory, by_threads));
+  });
+}
+
+SIM_EXPORT CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream_handle, void** params, void** extra) {
+  return driver_call(__func__, kContext, [&] {
+    KernelRun run{function_of(handle), {}, {}, nullptr};
+    const ptx::Kernel& kernel = run.function->kernel;
+    StreamPtr stream = usable_stream(stream_handle);
+    if (stream->device != run.function->device) {
+      refuse(CUDA_ERROR_INVALID_HANDLE, "context", "%s was loaded on device %d, and the stream is of device %d",
+             kernel.name.c_str(), run.function->device, stream->device);
+    }
+    require(!extra && (params || kernel.params.empty()) && shared_bytes <= unsigned(run.function->dynamic_shared_limit));
+    run.shape.grid = {grid_x, grid_y, grid_z};
+    run.shape.block = {block_x, block_y, block_z};
+    run.shape.dynamic_shared_bytes = shared_bytes;
+    run.params.resize(kernel.param_bytes);
+    for (size_t i = 0; i < kernel.params.size(); i++) {
+      require(params[i]);
+      memcpy(run.params.data() + kernel.params[i].offset, params[i], kernel.params[i].size);
+    }
+    ptx::Error error;
+    if (!ptx::Launch::start(kernel, run.shape, run.params.data(), error)) fail(int(error.code));
+    stream->enqueue({"cuLaunchKernel", std::move(run), Urge::Kernel});
+  });
+}
+
+}  // namespace sim

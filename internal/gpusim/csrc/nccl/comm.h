@@ -1,0 +1,115 @@
+// Communicators, and the groups and background jobs through which all their calls go.
+#pragma once
+
+#include <set>
+
+#include "cuda/stream.h"
+#include "nccl/abi.h"
+#include "nccl/clique.h"
+
+namespace sim {
+
+struct Job;
+
+// A PreMulSum operator's factor, or Avg's.
+struct Scalar {
+  ncclDataType_t type;
+  uint64_t bits;
+  uint64_t address;  // on the device; if 0, bits holds the value
+};
+
+struct Comm {
+  ncclComm_t handle = nullptr;
+  int rank = 0, size = 0, device = 0;
+  bool blocking = true;
+  Clique clique;
+  std::vector<int> siblings;  // the devices of the other ranks in this process
+
+  ncclResult_t error = ncclSuccess;  // sticky
+  std::shared_ptr<Job> job;          // until the caller has seen it end
+  const void* open_group = nullptr;  // that holds calls on it, or waits for them
+  bool stopped = false;              // its kernels leave at once
+  bool revoked = false, finalized = false, connected = false;
+
+  std::shared_ptr<Serial> kernels = std::make_shared<Serial>();
+  std::shared_ptr<int> graphs = std::make_shared<int>();  // captured work holds a copy
+  std::map<ncclRedOp_t, Scalar> operators;
+  std::map<uint64_t, Counted> registrations, windows;
+
+  Member& self() const { return clique.member(rank); }
+};
+using CommPtr = std::shared_ptr<Comm>;
+
+extern Handles<ncclComm_t, Comm> comms;
+
+// A data call.
+struct Operation {
+  CommPtr comm;
+  StreamPtr stream;
+  Signature signature;
+  uint64_t send, recv;
+  bool scaled;
+  Scalar scalar;
+};
+
+// The kernel that runs a group's operations on one communicator.
+Task kernel_for(std::vector<Operation> operations);
+const char* name_of(Signature::Kind kind);
+
+// Work on the host that needs other ranks. A Failure that the task throws becomes the communicator's error.
+struct Setup {
+  CommPtr comm;
+  Task task;
+  ncclComm_t* created = nullptr;  // for an init: cleared if a blocking one fails
+};
+
+// The end of a communicator. In a group, every announce comes before any complete.
+struct Teardown {
+  std::function<void()> announce, complete;
+};
+
+// These add to the calling thread's group, which must be open.
+void add_to_group(Operation operation);
+void add_to_group(Setup setup);
+void add_to_group(Teardown teardown);
+
+// Forgets a communicator's job, as an abort does.
+void cancel_job(Comm& comm);
+
+// The communicator's state as ncclCommGetAsyncError gives it.
+ncclResult_t observe(Comm& comm);
+
+enum : unsigned {
+  kGrouped = 16,      // is a group of one call unless a group is open, and its failure fails the group
+  kSticks = 32,       // its failure is a non-blocking communicator's error for good
+  kHidesProgress = 64,  // gives ncclSuccess in place of ncclInProgress
+};
+
+// Runs body under the lock as the call named symbol. traits may also hold kReleases.
+ncclResult_t nccl_call(const char* symbol, ncclComm_t handle, unsigned traits, const std::function<void()>& body);
+
+// Ends the call with ncclInvalidArgument unless ok.
+void check_argument(bool ok, const char* complaint);
+
+// A live communicator that no other thread is using and that has no error or job.
+CommPtr ready_comm(ncclComm_t handle);
+
+// Runs body, and makes a driver's Failure into NCCL's.
+void use_driver(const std::function<void()>& body);
+
+// The device of the thread's context.
+int runtime_device();
+
+// Gives Done once every rank is ready, and until then says which is not.
+Step all_ranks(const Comm& comm, const char* to_do, const std::function<bool(int rank)>& ready);
+
+// Posts entry on a board, waits until every rank that is not absent has, and passes their entries to then.
+Task exchange(CommPtr comm, Board board, Notice::Entry entry, std::set<int> absent,
+              std::function<void(const std::vector<Notice::Entry>&)> then);
+
+// Lets go of everything but the handle.
+void release(Comm& comm);
+
+void set_last_error(const std::string& message);
+
+}  // namespace sim

@@ -1,0 +1,313 @@
+// Groups, and the jobs that finish them for non-blocking communicators.
+#include <algorithm>
+#include <utility>
+
+#include "nccl/comm.h"
+
+namespace sim {
+
+struct Job {
+  std::vector<Setup> setups;
+  std::vector<Operation> operations;
+  std::vector<CommPtr> comms;
+  std::vector<StreamPtr> streams;  // marked as launching
+  NodePtr node;
+  ncclResult_t result = ncclSuccess;
+  bool settled = false;  // the caller has seen it end, or has aborted it
+
+  void settle() {
+    for (StreamPtr& stream : streams) stream->launching--;
+    streams.clear();
+    setups.clear();
+    operations.clear();
+    comms.clear();
+    settled = true;
+  }
+};
+
+namespace {
+
+struct Group {
+  int depth = 0;
+  ncclResult_t error = ncclSuccess;
+  Job calls;
+  std::vector<Teardown> teardowns;
+  std::shared_ptr<Job> last_job;  // through 2.26, where it lives in the thread's own storage
+
+  ~Group() {
+    Lock lock;
+    current_call = "the exit of a thread";
+    if (depth) violation("group", "it leaves a group open");
+    if (last_job && !last_job->settled) {
+      violation("thread", "its NCCL job is still in progress, and before 2.27 that lives in the thread's storage");
+    }
+    for (CommPtr& comm : calls.comms) comm->open_group = nullptr;
+    calls.settle();
+    teardowns.clear();
+    last_job = nullptr;
+  }
+};
+thread_local Group group;
+
+void enrol(const CommPtr& comm) {
+  std::vector<CommPtr>& members = group.calls.comms;
+  if (std::count(members.begin(), members.end(), comm)) return;
+  if (!members.empty() && members[0]->blocking != comm->blocking) {
+    refuse(ncclInvalidArgument, "group", "a group mixes blocking and non-blocking communicators");
+  }
+  members.push_back(comm);
+  comm->open_group = &group;
+}
+
+// Peers connect on the host at their first use, which needs both sides to be in a call.
+void add_connection(Job& job, const Operation& op) {
+  Comm& comm = *op.comm;
+  const Signature& s = op.signature;
+  if (s.kind != Signature::Send && s.kind != Signature::Recv) {
+    if (comm.connected || config().nccl < 22200) return;
+    comm.connected = true;
+    job.setups.push_back({op.comm, [&comm] {
+                            comm.self().connected = 1;
+                            return all_ranks(comm, "make its first collective call",
+                                             [&](int r) { return comm.clique.member(r).connected.load(); });
+                          }});
+    return;
+  }
+  bool sends = s.kind == Signature::Send;
+  Channel& channel = sends ? comm.clique.channel(comm.rank, s.peer) : comm.clique.channel(s.peer, comm.rank);
+  auto* mine = sends ? &channel.sender_connected : &channel.receiver_connected;
+  auto* theirs = sends ? &channel.receiver_connected : &channel.sender_connected;
+  if (s.peer == comm.rank || mine->exchange(1)) return;
+  job.setups.push_back({op.comm, [theirs, sends, peer = s.peer] {
+                          return *theirs ? Step::Done : BLOCKED("rank %d to call its first %s", peer, sends ? "ncclRecv" : "ncclSend");
+                        }});
+}
+
+void check_self_sends(const std::vector<Operation>& operations) {
+  std::map<Comm*, int> balance;
+  for (const Operation& op : operations) {
+    if (op.signature.peer != op.comm->rank) continue;
+    balance[op.comm.get()] += (op.signature.kind == Signature::Send) - (op.signature.kind == Signature::Recv);
+  }
+  for (auto [comm, excess] : balance) {
+    if (excess) refuse(ncclInvalidUsage, "group", "rank %d's sends to itself and receives from itself do not pair up", comm->rank);
+  }
+}
+
+// One kernel on the first stream, with all other streams of the operations ordered around it.
+void launch(const CommPtr& comm, std::vector<Operation> operations) {
+  std::vector<StreamPtr> streams;
+  for (Operation& op : operations) {
+    if (!std::count(streams.begin(), streams.end(), op.stream)) streams.push_back(op.stream);
+    op.stream = nullptr;
+  }
+  Stream& first = *streams[0];
+  for (size_t i = 1; i < streams.size(); i++) {
+    if (streams[i]->end.capture != first.end.capture) {
+      refuse(ncclInvalidUsage, "capture", "the streams of a group must all be in one capture, or all in none");
+    }
+    use_driver([&] { first.wait_for(streams[i]->mark()); });
+  }
+  const char* name = operations.size() == 1 ? name_of(operations[0].signature.kind) : "an NCCL group";
+  Task kernel = kernel_for(std::move(operations));
+  if (first.end.capture) kernel = [kernel, reference = comm->graphs] { return kernel(); };
+  use_driver([&] {
+    first.enqueue({name, std::move(kernel), Urge::Signal}, comm->kernels);
+    for (size_t i = 1; i < streams.size(); i++) streams[i]->wait_for(first.mark());
+  });
+}
+
+void launch_all(Job& job) {
+  for (CommPtr& comm : job.comms) {
+    std::vector<Operation> own;
+    for (Operation& op : job.operations) {
+      if (op.comm == comm) own.push_back(std::move(op));
+    }
+    if (!own.empty()) launch(comm, std::move(own));
+  }
+}
+
+Step advance(Job& job) {
+  if (job.settled) return Step::Done;
+  try {
+    bool moved = false, waiting = false;
+    for (Setup& setup : job.setups) {
+      if (!setup.task) continue;
+      Step step = setup.task();
+      if (step == Step::Done) setup.task = nullptr;
+      moved |= step != Step::Blocked;
+      waiting |= step != Step::Done;
+    }
+    if (waiting) return moved ? Step::Moved : Step::Blocked;
+    launch_all(job);
+  } catch (const Failure& failure) {
+    set_last_error(failure.message);
+    job.result = failure.code;
+  }
+  return Step::Done;
+}
+
+// Undoes the inits of a group that has failed.
+void drop_created(Job& job) {
+  for (Setup& setup : job.setups) {
+    if (!setup.created || !comms.find(setup.comm->handle)) continue;
+    *setup.created = nullptr;
+    release(*comms.take(setup.comm->handle));
+  }
+}
+
+ncclResult_t run_blocking(const std::shared_ptr<Job>& job) {
+  for (CommPtr& comm : job->comms) comm->job = job;
+  await([&] { return advance(*job); });
+  for (CommPtr& comm : job->comms) comm->job = nullptr;
+  if (job->result) drop_created(*job);
+  job->settle();
+  return job->result;
+}
+
+ncclResult_t run_in_background(const std::shared_ptr<Job>& job) {
+  for (CommPtr& comm : job->comms) comm->job = job;
+  for (Operation& op : job->operations) {
+    job->streams.push_back(op.stream);
+    op.stream->launching++;
+  }
+  job->node = submit(-1, {current_call, [job] { return advance(*job); }, Urge::Signal}, {});
+  if (config().nccl < 22700) group.last_job = job;
+  return ncclInProgress;
+}
+
+ncclResult_t run(const std::shared_ptr<Job>& job, std::vector<Teardown>& teardowns) {
+  bool uses_thread_job = !job->comms.empty() || (!teardowns.empty() && config().nccl >= 22200);
+  for (Teardown& teardown : teardowns) teardown.announce();
+  if (uses_thread_job && group.last_job && !group.last_job->settled) {
+    const char* why = "this thread's previous NCCL job is still in progress, and before 2.27 it has room for one";
+    if (!job->comms.empty()) refuse(ncclInvalidUsage, "thread", "%s", why);
+    violation("thread", why);
+  }
+  for (Teardown& teardown : teardowns) teardown.complete();
+  if (job->comms.empty()) return ncclSuccess;
+  if (!job->operations.empty() && std::any_of(job->setups.begin(), job->setups.end(), [](Setup& s) { return s.created; })) {
+    refuse(ncclInvalidUsage, "group", "a group mixes init with communication");
+  }
+  check_self_sends(job->operations);
+  for (Operation& op : job->operations) add_connection(*job, op);
+  bool at_once = job->comms[0]->blocking || (job->setups.empty() && config().nccl < 22300);
+  return at_once ? run_blocking(job) : run_in_background(job);
+}
+
+ncclResult_t end_group() {
+  if (--group.depth) return ncclSuccess;
+  auto job = std::make_shared<Job>(std::exchange(group.calls, {}));
+  std::vector<Teardown> teardowns = std::exchange(group.teardowns, {});
+  ncclResult_t result = std::exchange(group.error, ncclSuccess);
+  std::vector<CommPtr> members = job->comms;
+  try {
+    if (result) {
+      run(std::make_shared<Job>(), teardowns);
+    } else {
+      result = run(job, teardowns);
+    }
+  } catch (const Failure& failure) {
+    set_last_error(failure.message);
+    result = failure.code;
+  }
+  bool failed = result != ncclSuccess && result != ncclInProgress;
+  if (failed) drop_created(*job);
+  for (CommPtr& comm : members) {
+    comm->open_group = nullptr;
+    if (failed && !comm->blocking) comm->error = result;
+    if (failed) current_device = comm->device;  // NCCL does not restore the caller's
+  }
+  return result;
+}
+
+}  // namespace
+
+void add_to_group(Operation operation) {
+  if (operation.comm->size == 1 && operation.signature.kind < Signature::Send) return launch(operation.comm, {operation});
+  enrol(operation.comm);
+  group.calls.operations.push_back(std::move(operation));
+}
+
+void add_to_group(Setup setup) {
+  enrol(setup.comm);
+  group.calls.setups.push_back(std::move(setup));
+}
+
+void add_to_group(Teardown teardown) {
+  if (config().nccl >= 22200) return group.teardowns.push_back(std::move(teardown));
+  teardown.announce();
+  teardown.complete();
+}
+
+void cancel_job(Comm& comm) {
+  std::shared_ptr<Job> job = std::exchange(comm.job, nullptr);
+  if (!job || job->settled) return;
+  if (!job->node || !job->node->done) job->result = ncclInternalError;
+  job->settle();
+}
+
+ncclResult_t observe(Comm& comm) {
+  if (!comm.job || !comm.job->node) return comm.error;
+  if (!comm.job->settled && !poll({comm.job->node})) return ncclInProgress;
+  std::shared_ptr<Job> job = std::exchange(comm.job, nullptr);
+  job->settle();
+  if (!comm.error) comm.error = job->result;
+  return comm.error;
+}
+
+CommPtr ready_comm(ncclComm_t handle) {
+  CommPtr comm = comms.get(handle);
+  if (comm->open_group && comm->open_group != &group) {
+    refuse(ncclInvalidUsage, "thread", "another thread is in a call or a group on this communicator");
+  }
+  if (comm->job || (comm->open_group && !comm->clique.attached())) {
+    refuse(ncclInvalidArgument, "in-progress", "ncclCommGetAsyncError has not yet shown the previous call to be over");
+  }
+  if (comm->error) fail(comm->error, "the communicator has failed, and can only be aborted");
+  return comm;
+}
+
+ncclResult_t nccl_call(const char* symbol, ncclComm_t handle, unsigned traits, const std::function<void()>& body) {
+  Lock lock;
+  current_call = symbol;
+  CommPtr comm = comms.find(handle);
+  ncclResult_t result = injected_fault(symbol, comm ? comm->device : current_device, ncclSystemError);
+  ncclResult_t failed = result && !(traits & kReleases) ? result : ncclSuccess;
+  if (result) set_last_error("a failure injected by the simulator");
+  group.depth += traits & kGrouped ? 1 : 0;
+  try {
+    if (!failed) body();
+  } catch (const Failure& failure) {
+    set_last_error(failure.message);
+    failed = failure.code;
+  }
+  if (failed && traits & kSticks && comm && !comm->blocking) comm->error = failed;
+  if (failed) result = failed;
+  if (!(traits & kGrouped)) return result;
+  if (failed) group.error = failed;
+  ncclResult_t ended = end_group();
+  if (result) return result;
+  return ended == ncclInProgress && traits & kHidesProgress ? ncclSuccess : ended;
+}
+
+SIM_EXPORT ncclResult_t ncclGroupStart() {
+  return nccl_call(__func__, nullptr, 0, [] { group.depth++; });
+}
+
+SIM_EXPORT ncclResult_t ncclGroupEnd() {
+  Lock lock;
+  current_call = __func__;
+  const auto& members = group.calls.comms;
+  ncclResult_t forced = injected_fault(__func__, members.empty() ? current_device : members[0]->device, ncclSystemError);
+  if (!group.depth) {
+    violation("group", "no group is open on this thread");
+    set_last_error("ncclGroupEnd: not in a group call.");
+    return ncclInvalidUsage;
+  }
+  if (forced) group.error = forced;
+  ncclResult_t result = end_group();
+  return forced ? forced : result;
+}
+
+}  // namespace sim

@@ -1,0 +1,44 @@
+// Package gpusim runs tests on a simulated libcuda and libnccl.
+//
+// The simulator is one C++ library with the real ABI. Tests compile it with the
+// system compiler, and the bindings reach it through GOCCL_CUDA_LIBRARY and
+// GOCCL_NCCL_LIBRARY as they would the real ones. It moves real data between
+// threads and processes, and interprets PTX. It never serves users.
+//
+//	func TestMain(m *testing.M) { os.Exit(gpusim.Main(m, gpusim.Config{})) }
+//
+// With GOCCL_TEST_GPU=real the same tests run on hardware.
+//
+// # What it does to expose faults
+//
+// Where the contracts of CUDA and NCCL leave a choice, it makes the awkward one.
+//
+//   - Device addresses fault when the host touches them, and are not reused.
+//     Fresh memory holds [Poison].
+//   - Work on a stream runs when it, or work that depends on it, is asked about,
+//     or else after [Config.Lag]. Work that is not ordered runs in an order drawn
+//     from [Config.Seed]. So a missing event gives a wrong result.
+//   - A call that breaks a contract is refused and recorded as a [Violation],
+//     whether or not hardware would notice. Each [Rule] is one kind.
+//   - A non-blocking communicator is in progress until the caller has seen
+//     ncclCommGetAsyncError say otherwise.
+//   - Frees wait for the work of their device and of its peers in the process.
+//     Unmapping, loading a kernel and ending a communicator wait for the device's.
+//     A communicator also outlasts the graphs that captured it.
+//   - Peers connect on the host at their first call, collectives run in lock step,
+//     and a send ends only when it is received. Work that needs a dead peer spins
+//     until it is aborted. Whatever waits for [Config.StallAfter] is reported with
+//     what it waits for.
+//   - Any call can be made to fail with a [Fault], and [Config] plays older
+//     versions, missing symbols, and hosts with and without a common fabric.
+//
+// # What it cannot prove
+//
+// It knows the contracts only as headers, sources and manuals state them. It runs
+// one piece of work at a time in each process, so it says nothing of memory
+// ordering or of speed. It has none of NCCL's transports, algorithms or resource
+// limits, and no limit on how many kernels run at once. It loads PTX only.
+//
+// Processes open each other's memory through /proc, so they must share a PID
+// namespace and a user namespace. Their network namespaces may differ.
+package gpusim

@@ -1,0 +1,12 @@
+//go:build !linux || !cgo
+
+package gpusim
+
+import (
+	"errors"
+	"os"
+)
+
+const loadable = false
+
+func lockFile(*os.File) error { return errors.ErrUnsupported }
