@@ -11,7 +11,7 @@ import (
 )
 
 // MaxSize bounds a job's size, so that a mistyped one cannot exhaust memory.
-const MaxSize = 1 << 20
+const MaxSize = 1 << 18
 
 // Env is what a launcher tells one process.
 type Env struct {

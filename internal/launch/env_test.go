@@ -75,7 +75,7 @@ var refused = map[string]string{
 	"RANK=-1;WORLD_SIZE=2":           `RANK is "-1"`,
 	"RANK=0;WORLD_SIZE=two":          `WORLD_SIZE is "two"`,
 	"RANK=0;WORLD_SIZE=0":            `WORLD_SIZE is "0"`,
-	"RANK=0;WORLD_SIZE=9999999999":   "to 1048576",
+	"RANK=0;WORLD_SIZE=9999999999":   "to 262144",
 	pair:                             "MASTER_ADDR is not set, want the name or address of rank 0's machine",
 	torchrun + "LOCAL_RANK=4":        "LOCAL_WORLD_SIZE is 4",
 	torchrun + "LOCAL_WORLD_SIZE=9":  `LOCAL_WORLD_SIZE is "9", want a whole number from 1 to 8`,
