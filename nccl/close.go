@@ -23,13 +23,16 @@ func (c *Comm) Finalize(ctx context.Context) error {
 }
 
 // Revoke stops the communicator's pending work and keeps the handle, for Split,
-// Shrink and Close alone (ncclCommRevoke, NCCL 2.28.7).
+// Shrink and Close alone (ncclCommRevoke, NCCL 2.28.7). After Finalize or another
+// Revoke there is no work, and it does nothing.
 func (c *Comm) Revoke(ctx context.Context) error {
 	handle, err := c.use("Revoke")
-	if err != nil {
+	if err != nil || c.finalized {
 		return err
 	}
-	return c.complete(ctx, func() error { return started(raw.CommRevoke(c.in, handle, raw.RevokeDefault)) }, nil)
+	err = c.complete(ctx, func() error { return started(raw.CommRevoke(c.in, handle, raw.RevokeDefault)) }, nil)
+	c.finalized = err == nil
+	return err
 }
 
 // Close frees the communicator (ncclCommDestroy). Unless it was finalized, that

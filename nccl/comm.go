@@ -23,8 +23,8 @@ type Comm struct {
 	device, rank, size int
 	version            Version
 	nonBlocking        bool
-	float8             bool // whether NCCL and the GPU can reduce 8-bit floats
-	finalized          bool
+	float8             bool                // whether NCCL and the GPU can reduce 8-bit floats
+	finalized          bool                // or revoked: NCCL refuses a second of either
 	scaled             map[Op]buffer.DType // from NewPreMulSum
 }
 

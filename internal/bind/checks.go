@@ -17,6 +17,10 @@ func (l *Library) Checks(release string) (source []byte, symbols []string, err e
 		return nil, nil, err
 	}
 	var t text
+	t.line("#define QUOTED(x) #x\n#define EXPANDED(x) QUOTED(x)")
+	for _, name := range l.Defines {
+		t.line("#define %s", name)
+	}
 	for _, header := range append([]string{"stddef.h", "stdint.h"}, l.Headers...) {
 		t.line("#include <%s>", header)
 	}
@@ -49,7 +53,7 @@ func (l *Library) Checks(release string) (source []byte, symbols []string, err e
 		if declared == "" {
 			declared = "__typeof__(&" + f.symbol + ")"
 			// Where a macro renames a function, the bare symbol has an older ABI.
-			t.line("#ifdef %s\n#error \"the header renames %[1]s: bind the versioned symbol\"\n#endif", f.symbol)
+			t.line(`_Static_assert(!__builtin_strcmp(EXPANDED(%s), "%[1]s"), "the header renames %[1]s: bind the versioned symbol");`, f.symbol)
 		}
 		assert("the prototype of "+f.symbol, "__builtin_types_compatible_p(%s, %s)", declared, f.pointerType())
 	}

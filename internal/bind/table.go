@@ -16,6 +16,7 @@ package bind
 type Library struct {
 	Package string   // the raw package, and its folder under bind
 	Headers []string // the real headers, for the checks
+	Defines []string // macros that the headers need, to declare all that we use
 	Prefix  string   // dropped from functions' Go names
 	Status  string   // the C type that functions report failure in; zero is success
 	Types   []Type

@@ -6,6 +6,7 @@ import "github.com/goccl/goccl/internal/bind"
 var NCCL = &bind.Library{
 	Package: "nccl",
 	Headers: []string{"nccl.h"},
+	Defines: []string{"__CUDA_BF16_TYPES_EXIST__"}, // set by CUDA in C++ only
 	Prefix:  "nccl",
 	Status:  "ncclResult_t",
 	Types: []bind.Type{
