@@ -14,7 +14,7 @@ import (
 // The words of a Status.
 const (
 	abortWord  = iota // set by the host
-	failedWord        // set by a kernel, to one more than the rank that it saw leave
+	failedWord        // set by a kernel, to one more than the rank that aborted
 	statusWords
 )
 
@@ -59,8 +59,8 @@ func (s *Status) set(word int, value uint32) {
 	}
 }
 
-// GaveUp reports whether a kernel ended without doing its work, and which rank it saw
-// leave: its own after Abort. That rank may itself have followed another.
+// GaveUp reports whether a kernel ended without doing its work, and the rank whose
+// Abort caused that, or one of them.
 // A launch has succeeded if this is false after the stream has passed it, and before Close.
 func (s *Status) GaveUp() (rank int, ok bool) {
 	s.mu.Lock()

@@ -17,7 +17,7 @@ constexpr u32 kMaxBlocks = 24, kMaxThreads = 512;
 constexpr u32 kMaxShare = 4 * kMaxThreads;
 
 // The layout of a rank's control memory. layout.go repeats it.
-constexpr u64 kBroken = 0;    // u32: one more than the rank that gave up first, or zero
+constexpr u64 kBroken = 0;    // u32: one more than a rank that gave up of its own accord, or zero
 constexpr u64 kCounts = 128;  // u32[kMaxBlocks]
 constexpr u64 kFlags = 256;   // u32[kMaxBlocks][kFlagRow]
 constexpr u64 kFlagRow = 96;  // whole cache lines
@@ -29,16 +29,13 @@ enum class Phase { Entry, Exit };
 class Barrier {
  public:
   INLINE Barrier(const u64* control, u32 rank, u32 size, u64 status) : own_(control[rank]), status_(status), rank_(rank) {
-    if (threadIdx.x >= size) return;
-    const u64 row = kFlags + 4 * kFlagRow * blockIdx.x;
-    theirs_ = control[threadIdx.x] + row + 4 * rank;
-    mine_ = own_ + row + 4 * threadIdx.x;
+    if (threadIdx.x < size) peer_ = control[threadIdx.x];
   }
 
   // Waits until every rank's earlier work is complete. False means: end the kernel.
   INLINE bool enter() {
     u32 broken = 0;
-    if (mine_) {
+    if (peer_) {
       count_ = load_relaxed(own_ + kCounts + 4 * blockIdx.x);
       broken = load_relaxed(own_ + kBroken);
     }
@@ -52,13 +49,15 @@ class Barrier {
   }
 
  private:
+  static INLINE u32 flag_of(u32 sender) { return kFlags + 4 * (kFlagRow * blockIdx.x + sender); }
+
   // Thread p deals with rank p.
   template <Phase phase>
   INLINE bool meet(u32 broken) {
-    if (mine_) {
+    if (peer_) {
       count_ += 2;
       if (!broken) {
-        store_release(theirs_, count_);
+        store_release(peer_ + flag_of(rank_), count_);
         broken = await<phase>();
       }
       if (broken) {
@@ -67,8 +66,10 @@ class Barrier {
       }
     }
     if (__syncthreads_or(broken)) {
-      if (mine_) {
-        store_relaxed(theirs_, count_ + 1);
+      if (peer_) {
+        // The flag alone would not stop a peer that has seen it and waits for a third rank.
+        store_relaxed(peer_ + kBroken, load_relaxed(own_ + kBroken));
+        store_release(peer_ + flag_of(rank_), count_ + 1);
         __threadfence_system();
       }
       return false;
@@ -80,26 +81,28 @@ class Barrier {
   // Returns zero once the peer has arrived, or else the value for kBroken.
   template <Phase phase>
   INLINE u32 await() const {
+    const u64 address = own_ + flag_of(threadIdx.x);
+    u32 broken = 0;
 #pragma unroll 1
     for (u32 turn = 1;; turn++) {
       // The comments let a test find a barrier in the PTX and take it out.
       u32 flag;
       if (phase == Phase::Entry)
-        asm volatile("ld.acquire.sys.global.u32 %0, [%1]; // entry %2" : "=r"(flag) : "l"(mine_), "r"(count_) : "memory");
+        asm volatile("ld.acquire.sys.global.u32 %0, [%1]; // entry %2" : "=r"(flag) : "l"(address), "r"(count_) : "memory");
       else
-        asm volatile("ld.acquire.sys.global.u32 %0, [%1]; // exit %2" : "=r"(flag) : "l"(mine_), "r"(count_) : "memory");
+        asm volatile("ld.acquire.sys.global.u32 %0, [%1]; // exit %2" : "=r"(flag) : "l"(address), "r"(count_) : "memory");
       const int ahead = int(flag - count_);
       if (ahead == 0 || ahead >= 2) return 0;
-      if (flag & 1) return threadIdx.x + 1;
-      if (turn % kAbortPeriod == 0) {
-        if (const u32 broken = load_relaxed(own_ + kBroken)) return broken;
-        if (load_relaxed(status_ + kAbortWord)) return rank_ + 1;
+      if (broken) return broken;  // only now, since a peer that has just arrived still counts
+      if (flag & 1 || turn % kAbortPeriod == 0) {
+        broken = load_relaxed(own_ + kBroken);
+        if (!broken) broken = flag & 1 ? threadIdx.x + 1 : load_relaxed(status_ + kAbortWord) ? rank_ + 1 : 0;
       }
     }
   }
 
   const u64 own_, status_;
   const u32 rank_;
-  u64 theirs_ = 0, mine_ = 0;  // zero in threads that have no peer
+  u64 peer_ = 0;  // its control memory; zero in threads that have no peer
   u32 count_ = 0;
 };

@@ -1,0 +1,27 @@
+package kernel
+
+import (
+	"math/rand/v2"
+	"testing"
+)
+
+func TestGridKeepsToWhatKernelsAssume(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 20000 {
+		m, ranks := methods[random.IntN(len(methods))], 2+random.IntN(MaxRanks-1)
+		limits := Limits{1 + random.IntN(MaxBlocks), 1 + random.IntN(maxThreads)}
+		bytes := 1 + random.IntN(1<<random.IntN(40))
+		g := limits.grid(m.kind, m.algorithm, ranks, random.IntN(64), bytes)
+		if g.blocks < 1 || g.blocks > limits.Blocks || g.threads < ranks || g.threads > maxThreads || g.threads%warpThreads != 0 || g.share < 1 || g.share > maxShare {
+			t.Fatalf("%v of %d bytes on %d ranks within %+v: %+v", m, bytes, ranks, limits, g)
+		}
+	}
+}
+
+func TestBlocksFor(t *testing.T) {
+	for _, c := range []struct{ multiprocessors, ranks, want int }{{132, 1, MaxBlocks}, {108, 12, 18}, {14, 4, 7}, {1, 8, 1}} {
+		if got := BlocksFor(c.multiprocessors, c.ranks); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+}
