@@ -2,6 +2,7 @@ package launch
 
 import (
 	"crypto/rand"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -32,7 +33,7 @@ func TestSocketRefusesAnotherUser(t *testing.T) {
 	must(t, err)
 	defer conn.Close()
 	must(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
-	if _, err := conn.Read(make([]byte, 1)); err != io.EOF {
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the server kept the connection: %v", err)
 	}
 }

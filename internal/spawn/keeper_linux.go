@@ -43,12 +43,13 @@ func keep() int {
 	syscall.CloseOnExec(callerFD)
 	caller := os.NewFile(callerFD, "caller")
 	orders := gob.NewDecoder(caller)
-	k := &keeper{reports: gob.NewEncoder(caller), signals: notify(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)}
+	k := &keeper{reports: gob.NewEncoder(caller), signals: notify(syscall.SIGTERM)}
 	if err := orders.Decode(&k.job); err != nil {
 		return 1
 	}
-	// A closed output must fail the write, and a signal meant for the ranks must not end their keeper.
-	notify(syscall.SIGPIPE, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	// A closed output must fail the write. A scheduler may signal every process
+	// of a job, and the caller then forwards the same signal.
+	notify(syscall.SIGPIPE, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 
 	gone, leave := context.WithCancel(context.Background())
 	k.callerGone = gone

@@ -55,7 +55,9 @@ func (k *keeper) build(source string) (string, error) {
 	bin := filepath.Join(k.dir, "bin") + "/"
 	// The tools' own scratch files go where a killed build's are removed too.
 	env := withVariables(os.Environ(), "GOTMPDIR="+k.dir, "TMPDIR="+k.dir, "PWD="+filepath.Clean(within))
-	builder, err := k.family.start(tool, []string{"go", "build", "-o", bin, target}, env, within, os.Stdin, os.Stderr, os.Stderr)
+	// As with go run, no version is stamped: that fails in another user's checkout.
+	argv := []string{"go", "build", "-buildvcs=false", "-o", bin, target}
+	builder, err := k.family.start(tool, argv, env, within, os.Stdin, os.Stderr, os.Stderr)
 	if err != nil {
 		return "", err
 	}
