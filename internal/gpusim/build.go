@@ -23,12 +23,12 @@ const libraryName = "libgpusim.so"
 
 // units are the folders of C++, each compiled as one translation unit, so that
 // the standard headers are parsed only a few times.
-var units = []struct{ sources, flags string }{
-	{"csrc/cuda/*.cc", "-O0"},
-	{"ptx/*.cc", "-O1"},
-	{"csrc/nccl/*.cc", "-O0"},
-	{"csrc/core/*.cc", "-O1"},
-	{"csrc/arithmetic/*.cc", "-O2 -ftree-vectorize -fwrapv"},
+var units = []struct{ sources, headers, flags string }{
+	{"csrc/core/*.cc", "csrc/core/*.h", "-O1"},
+	{"csrc/cuda/*.cc", "csrc/core/*.h csrc/cuda/*.h ptx/ptx.h", "-O0"},
+	{"csrc/nccl/*.cc", "csrc/*/*.h", "-O0"},
+	{"csrc/arithmetic/*.cc", "csrc/arithmetic/*.h csrc/*/abi.h", "-O2 -ftree-vectorize -fwrapv"},
+	{"ptx/*.cc", "ptx/*.h", "-O1"},
 }
 
 const commonFlags = "-std=c++17 -fPIC -pthread -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing -I. -Icsrc"
@@ -64,35 +64,45 @@ var findLibrary = sync.OnceValues(func() (string, error) {
 	return library, nil
 })
 
+// inSourceTree runs f on a temporary copy of the sources.
+func inSourceTree(f func(dir string) error) error {
+	dir, err := os.MkdirTemp("", "gpusim-build")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := os.CopyFS(dir, sources); err != nil {
+		return err
+	}
+	return f(dir)
+}
+
 func compileLibrary() (string, error) {
 	objects := make([]string, len(units))
 	for i, u := range units {
-		objects[i] = digest(u.flags, "csrc/*/*.h", "ptx/*.h", u.sources) + ".o"
+		objects[i] = digest(u.flags, append(strings.Fields(u.headers), u.sources)...) + ".o"
 	}
 	return cached(digest(strings.Join(objects, " "))+".so", func(library string) error {
-		dir, err := os.MkdirTemp("", "gpusim-build")
-		if err != nil {
-			return err
-		}
-		defer os.RemoveAll(dir)
-		if err := os.CopyFS(dir, sources); err != nil {
-			return err
-		}
-		errs := make([]error, len(units))
-		var wg sync.WaitGroup
-		for i, u := range units {
-			wg.Go(func() {
-				objects[i], errs[i] = cached(objects[i], func(object string) error {
-					return compile(dir, includeAll(u.sources), append(strings.Fields(u.flags), "-c", "-o", object, "-x", "c++", "-")...)
-				})
-			})
-		}
-		wg.Wait()
-		if err := errors.Join(errs...); err != nil {
-			return err
-		}
-		return compile(dir, "", append(objects, "-shared", "-Wl,-z,defs,-z,nodelete,-Bsymbolic", "-o", library)...)
+		return inSourceTree(func(dir string) error { return link(dir, objects, library) })
 	})
+}
+
+// link makes the library from the named objects of the cache, compiling those that are not there.
+func link(dir string, objects []string, library string) error {
+	paths, errs := make([]string, len(units)), make([]error, len(units))
+	var wg sync.WaitGroup
+	for i, u := range units {
+		wg.Go(func() {
+			paths[i], errs[i] = cached(objects[i], func(object string) error {
+				return compile(dir, includeAll(u.sources), append(strings.Fields(u.flags), "-c", "-o", object, "-x", "c++", "-")...)
+			})
+		})
+	}
+	wg.Wait()
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	return compile(dir, "", append(paths, "-shared", "-Wl,-z,defs,-z,nodelete,-Bsymbolic", "-o", library)...)
 }
 
 func matching(pattern string) []string {

@@ -87,13 +87,17 @@ func (c Config) settings() []byte {
 	return []byte(b.String())
 }
 
-// The symbols that each release added, since the oldest that the bindings support.
+// The symbols that each release added.
 var (
 	driverAdded = map[int][]string{
+		11020: {"cuMemAllocAsync", "cuMemFreeAsync"},
+		11040: {"cuDeviceGetUuid_v2", "cuGraphInstantiateWithFlags"},
+		11070: {"cuStreamWriteValue32_v2", "cuStreamWriteValue64_v2", "cuStreamWaitValue32_v2", "cuStreamWaitValue64_v2"},
 		12010: {"cuMulticastGetGranularity", "cuMulticastCreate", "cuMulticastAddDevice", "cuMulticastBindMem", "cuMulticastUnbind"},
 		12040: {"cuFuncGetParamInfo"},
 	}
 	ncclAdded = map[int][]string{
+		21800: {"ncclCommSplit"},
 		21900: {"ncclMemAlloc", "ncclMemFree", "ncclCommRegister", "ncclCommDeregister"},
 		22700: {"ncclCommShrink", "ncclCommWindowRegister", "ncclCommWindowDeregister"},
 		22803: {"ncclAlltoAll", "ncclGather", "ncclScatter"},

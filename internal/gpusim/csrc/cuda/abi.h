@@ -56,6 +56,7 @@ struct CUmulticastObjectProp {
   X(CUDA_ERROR_INVALID_DEVICE, 101, "invalid device ordinal")                                \
   X(CUDA_ERROR_INVALID_IMAGE, 200, "invalid kernel image")                                   \
   X(CUDA_ERROR_INVALID_CONTEXT, 201, "invalid device context")                               \
+  X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209, "no kernel image suits the device")                   \
   X(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217, "these devices cannot be peers")                \
   X(CUDA_ERROR_INVALID_PTX, 218, "the PTX does not compile")                                 \
   X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221, "there is no PTX compiler")                      \

@@ -9,7 +9,15 @@
 
 namespace sim {
 
+struct Comm;
 struct Job;
+using CommPtr = std::shared_ptr<Comm>;
+
+// The ranks of one communicator that are in this process. The last to be destroyed or aborted frees them all.
+struct Household {
+  size_t joined = 0;
+  std::vector<CommPtr> ended;
+};
 
 // A PreMulSum operator's factor, or Avg's.
 struct Scalar {
@@ -19,17 +27,17 @@ struct Scalar {
 };
 
 struct Comm {
-  ncclComm_t handle = nullptr;
   int rank = 0, size = 0, device = 0;
   bool blocking = true;
   Clique clique;
-  std::vector<int> siblings;  // the devices of the other ranks in this process
+  std::shared_ptr<Household> household;  // once it has joined
+  std::vector<int> siblings;             // the devices of the other ranks in this process
 
   ncclResult_t error = ncclSuccess;  // sticky
   std::shared_ptr<Job> job;          // until the caller has seen it end
   const void* open_group = nullptr;  // that holds calls on it, or waits for them
   bool stopped = false;              // its kernels leave at once
-  bool revoked = false, finalized = false, connected = false;
+  bool initialized = false, revoked = false, finalized = false, connected = false;
 
   std::shared_ptr<Serial> kernels = std::make_shared<Serial>();
   std::shared_ptr<int> graphs = std::make_shared<int>();  // captured work holds a copy
@@ -38,7 +46,6 @@ struct Comm {
 
   Member& self() const { return clique.member(rank); }
 };
-using CommPtr = std::shared_ptr<Comm>;
 
 extern Handles<ncclComm_t, Comm> comms;
 
@@ -60,7 +67,7 @@ const char* name_of(Signature::Kind kind);
 struct Setup {
   CommPtr comm;
   Task task;
-  ncclComm_t* created = nullptr;  // for an init: cleared if a blocking one fails
+  bool is_init = false;
 };
 
 // The end of a communicator. In a group, every announce comes before any complete.

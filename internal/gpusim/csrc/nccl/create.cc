@@ -58,8 +58,10 @@ void enter(Comm& comm, const Shared::Ref& place) {
   self.joined = 1;
 }
 
+bool may_share_gpus() { return config().nccl >= 23000 && is_set("NCCL_MULTI_RANK_GPU_ENABLE", "1"); }
+
 void check_members(const Comm& comm) {
-  bool may_share = config().nccl >= 23000 && is_set("NCCL_MULTI_RANK_GPU_ENABLE", "1");
+  bool may_share = may_share_gpus();
   for (int a = 0; a < comm.size; a++) {
     const Member& one = comm.clique.member(a);
     if (one.version != config().nccl) {
@@ -74,12 +76,23 @@ void check_members(const Comm& comm) {
   }
 }
 
+std::shared_ptr<Household> household_of(uint64_t clique) {
+  static auto& households = *new std::map<uint64_t, std::weak_ptr<Household>>;
+  for (auto it = households.begin(); it != households.end();) it = it->second.expired() ? households.erase(it) : std::next(it);
+  auto household = households[clique].lock();
+  if (!household) households[clique] = household = std::make_shared<Household>();
+  return household;
+}
+
 Step join(Comm& comm, const Shared::Ref& place) {
   if (!comm.clique.attached()) enter(comm, place);
   Step step = all_ranks(comm, "join", [&](int r) { return comm.clique.member(r).joined.load(); });
   if (step != Step::Done) return step;
   listeners.erase(place.id);
   check_members(comm);
+  comm.initialized = true;
+  comm.household = household_of(place.id);
+  comm.household->joined++;
   for (int r = 0; r < comm.size; r++) {
     const Member& other = comm.clique.member(r);
     if (r == comm.rank || other.pid != getpid()) continue;
@@ -98,8 +111,8 @@ void init_rank(ncclComm_t* handle, int size, Shared::Ref place, int rank, int de
   comm->rank = rank;
   comm->size = size;
   comm->device = device;
-  add_to_group(Setup{comm, [comm, place] { return join(*comm, place); }, handle});
-  *handle = comm->handle = comms.add(comm);
+  add_to_group(Setup{comm, [comm, place] { return join(*comm, place); }, true});
+  *handle = comms.add(comm);
 }
 
 Shared::Ref place_in(const ncclUniqueId& id) {
@@ -158,7 +171,7 @@ void derive(const CommPtr& parent, Board board, int color, int key, std::set<int
                        if (step != Step::Done || color == NCCL_SPLIT_NOCOLOR) return step;
                        step = join(*d->child, d->place);
                        d->delivered = step == Step::Done;
-                       if (d->delivered) *handle = d->child->handle = comms.add(d->child);
+                       if (d->delivered) *handle = comms.add(d->child);
                        return step;
                      }});
 }
@@ -206,8 +219,7 @@ void release(Comm& comm) {
   comm.clique.detach();
   for (int sibling : comm.siblings) devices[comm.device].siblings[sibling]--;
   comm.siblings.clear();
-  comm.registrations.clear();
-  comm.windows.clear();
+  comm.household = nullptr;
 }
 
 SIM_EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
@@ -220,7 +232,18 @@ SIM_EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 
 SIM_EXPORT ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
-  return nccl_call(__func__, nullptr, kGrouped, [&] { init_rank(comm, size, place_in(id), rank, runtime_device(), nullptr); });
+  ncclComm_t made = nullptr;
+  ncclResult_t result = nccl_call(__func__, nullptr, kGrouped | kHidesProgress, [&] {
+    init_rank(comm, size, place_in(id), rank, runtime_device(), nullptr);
+    made = *comm;
+  });
+  // Only this call cleans up after itself. The other inits leave a failed communicator to be aborted.
+  if (result && made) {
+    Lock lock;
+    release(*comms.take(made));
+    *comm = nullptr;
+  }
+  return result;
 }
 
 SIM_EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t* settings) {
@@ -233,6 +256,11 @@ SIM_EXPORT ncclResult_t ncclCommInitAll(ncclComm_t* handles, int size, const int
     check_argument(handles && size >= 0, "invalid number of devices");
     auto device = [&](int r) { return ordinals ? ordinals[r] : r; };
     for (int r = 0; r < size; r++) check_argument(size_t(device(r)) < config().gpus.size(), "invalid device");
+    for (int r = 0; r < size; r++) {
+      for (int q = 0; q < r && !may_share_gpus(); q++) {
+        if (device(q) == device(r)) refuse(ncclInvalidUsage, "topology", "device %d is listed twice", device(r));
+      }
+    }
     Shared::Ref place = listen();
     for (int r = 0; r < size; r++) init_rank(&handles[r], size, place, r, device(r), nullptr);
   });
@@ -248,17 +276,19 @@ SIM_EXPORT ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncc
 
 SIM_EXPORT ncclResult_t ncclCommShrink(ncclComm_t handle, int* excluded, int count, ncclComm_t* child, ncclConfig_t* settings, int flags) {
   return nccl_call(__func__, handle, kGrouped | kHidesProgress, [&] {
-    CommPtr parent = ready_comm(handle);
+    CommPtr parent = comms.get(handle);
+    if (flags & NCCL_SHRINK_ABORT) {
+      parent->stopped = true;
+      await(std::vector<NodePtr>{parent->kernels->last});
+      parent->stopped = parent->revoked;
+    }
+    ready_comm(handle);
     check_argument(excluded && count > 0, "no rank is excluded");
     std::sort(excluded, excluded + count);
     std::set<int> absent(excluded, excluded + count);
     check_argument(excluded[0] >= 0 && excluded[count - 1] < parent->size && absent.size() == size_t(count) &&
                        !absent.count(parent->rank),
                    "invalid list of excluded ranks");
-    if (flags & NCCL_SHRINK_ABORT) {
-      parent->stopped = true;
-      await(std::vector<NodePtr>{parent->kernels->last});
-    }
     check_idle(*parent);
     derive(parent, kShrinkBoard, 0, parent->rank, absent, child, settings);
   });

@@ -147,20 +147,10 @@ Step advance(Job& job) {
   return Step::Done;
 }
 
-// Undoes the inits of a group that has failed.
-void drop_created(Job& job) {
-  for (Setup& setup : job.setups) {
-    if (!setup.created || !comms.find(setup.comm->handle)) continue;
-    *setup.created = nullptr;
-    release(*comms.take(setup.comm->handle));
-  }
-}
-
 ncclResult_t run_blocking(const std::shared_ptr<Job>& job) {
   for (CommPtr& comm : job->comms) comm->job = job;
   await([&] { return advance(*job); });
   for (CommPtr& comm : job->comms) comm->job = nullptr;
-  if (job->result) drop_created(*job);
   job->settle();
   return job->result;
 }
@@ -186,7 +176,7 @@ ncclResult_t run(const std::shared_ptr<Job>& job, std::vector<Teardown>& teardow
   }
   for (Teardown& teardown : teardowns) teardown.complete();
   if (job->comms.empty()) return ncclSuccess;
-  if (!job->operations.empty() && std::any_of(job->setups.begin(), job->setups.end(), [](Setup& s) { return s.created; })) {
+  if (!job->operations.empty() && std::any_of(job->setups.begin(), job->setups.end(), [](Setup& s) { return s.is_init; })) {
     refuse(ncclInvalidUsage, "group", "a group mixes init with communication");
   }
   check_self_sends(job->operations);
@@ -212,10 +202,9 @@ ncclResult_t end_group() {
     result = failure.code;
   }
   bool failed = result != ncclSuccess && result != ncclInProgress;
-  if (failed) drop_created(*job);
   for (CommPtr& comm : members) {
     comm->open_group = nullptr;
-    if (failed && !comm->blocking) comm->error = result;
+    if (failed && (!comm->blocking || !comm->initialized)) comm->error = result;
     if (failed) current_device = comm->device;  // NCCL does not restore the caller's
   }
   return result;
@@ -261,7 +250,7 @@ CommPtr ready_comm(ncclComm_t handle) {
   if (comm->open_group && comm->open_group != &group) {
     refuse(ncclInvalidUsage, "thread", "another thread is in a call or a group on this communicator");
   }
-  if (comm->job || (comm->open_group && !comm->clique.attached())) {
+  if (comm->job || (comm->open_group && !comm->initialized)) {
     refuse(ncclInvalidArgument, "in-progress", "ncclCommGetAsyncError has not yet shown the previous call to be over");
   }
   if (comm->error) fail(comm->error, "the communicator has failed, and can only be aborted");

@@ -35,6 +35,15 @@ class Transfer {
     return step;
   }
 
+  // A kernel that is aborted leaves garbage in its output.
+  void abandon() {
+    bool only_root_receives = s_.kind == Kind::Reduce || s_.kind == Kind::Gather;
+    if (done_ || offset_ == bytes_ || s_.kind == Kind::Send || (only_root_receives && s_.peer != comm_.rank)) return;
+    size_t size = bytes_ - offset_;
+    char* output = bytes_at(op_.recv + offset_, size, writing());
+    memset(output, kPoison, size);
+  }
+
  private:
   Access reading() const { return {comm_.device, false}; }
   Access writing() const { return {comm_.device, true}; }
@@ -148,7 +157,11 @@ struct Kernel {
   bool begun = false, lost = false;
 
   Step operator()() {
-    if (comm->stopped) return Step::Done;
+    if (comm->stopped) {
+      for (Transfer& transfer : collectives) transfer.abandon();
+      for (Transfer& transfer : exchanges) transfer.abandon();
+      return Step::Done;
+    }
     if (!begun) {
       begun = true;
       if (ncclResult_t code = injected_fault("@network", comm->device, ncclRemoteError)) {

@@ -24,7 +24,6 @@ Step graphs_gone(const Comm& comm) {
 
 // The proxy threads of one host's processes stop together.
 Step quiesce(const Comm& comm) {
-  if (!comm.clique.attached()) return Step::Done;
   if (kernels_over(comm) != Step::Done || graphs_gone(comm) != Step::Done) return Step::Blocked;
   comm.self().leaving = 1;
   return all_ranks(comm, "finalize, destroy or abort", [&](int r) {
@@ -33,11 +32,42 @@ Step quiesce(const Comm& comm) {
   });
 }
 
-// Freeing a communicator's buffers waits for all other work on its device.
-void free_buffers(Comm& comm) {
-  release(comm);
-  await_devices(only(comm.device));
-  await([&] { return graphs_gone(comm); });
+// All but the last of a household return at once, even with their kernels still running.
+// The last one's frees wait for all work on their devices.
+void reclaim(const CommPtr& comm) {
+  comm->registrations.clear();
+  comm->windows.clear();
+  std::vector<CommPtr> all{comm};
+  if (Household* household = comm->household.get()) {
+    household->ended.push_back(comm);
+    if (household->ended.size() < household->joined) return;
+    all = std::move(household->ended);
+  }
+  for (CommPtr& member : all) await([&] { return member->stopped ? graphs_gone(*member) : quiesce(*member); });
+  for (CommPtr& member : all) {
+    release(*member);
+    await_devices(only(member->device));
+  }
+}
+
+// Takes a communicator whose work is to be stopped.
+CommPtr stoppable_comm(ncclComm_t handle) {
+  CommPtr comm = comms.get(handle);
+  // A blocking communicator has no other way out of a call that waits for a dead peer.
+  if (comm->open_group && !(comm->blocking && comm->job)) {
+    refuse(ncclInvalidUsage, "thread", "a thread is in a call or a group on this communicator");
+  }
+  return comm;
+}
+
+void announce_leaving(const Comm& comm) {
+  if (comm.clique.attached()) comm.self().leaving = 1;
+}
+
+void stop(Comm& comm) {
+  comm.stopped = true;
+  cancel_job(comm);
+  announce_leaving(comm);
 }
 
 }  // namespace
@@ -70,43 +100,36 @@ SIM_EXPORT ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags) {
   return nccl_call(__func__, handle, kGrouped, [&] {
     if (!handle) return;
     check_argument(flags == 0, "revokeFlags is not 0");
-    CommPtr comm = ready_comm(handle);
+    CommPtr comm = stoppable_comm(handle);
     check_argument(!comm->finalized && !comm->revoked, "the communicator is finalized or revoked");
+    if (!comm->initialized) refuse(ncclInvalidArgument, "order", "the communicator's init has not succeeded");
+    stop(*comm);
+    comm->revoked = true;
+    comm->error = ncclSuccess;
     add_to_group(Setup{comm, [comm] { return kernels_over(*comm); }});
-    comm->revoked = comm->stopped = true;
-    comm->self().leaving = 1;
   });
 }
 
 SIM_EXPORT ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   return nccl_call(__func__, handle, kGrouped | kReleases, [&] {
     if (!handle) return;
+    if (ncclResult_t error = comms.get(handle)->error) {
+      refuse(error, "order", "a communicator that has failed must be aborted: this call would leave a group open");
+    }
     CommPtr comm = ready_comm(handle);
     if (comm->open_group) refuse(ncclInvalidUsage, "group", "the open group has calls on this communicator");
     if (!comm->registrations.empty() || !comm->windows.empty()) violation("order", "buffers or windows are still registered");
     comms.take(handle);
-    add_to_group(Teardown{[comm] { comm->self().leaving = 1; },
-                          [comm] {
-                            await([&] { return comm->revoked ? Step::Done : quiesce(*comm); });
-                            free_buffers(*comm);
-                          }});
+    add_to_group(Teardown{[comm] { announce_leaving(*comm); }, [comm] { reclaim(comm); }});
   });
 }
 
 SIM_EXPORT ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return nccl_call(__func__, handle, kGrouped | kReleases, [&] {
     if (!handle) return;
-    CommPtr comm = comms.get(handle);
-    // A blocking communicator has no other way out of a call that waits for a dead peer.
-    if (comm->open_group && !(comm->blocking && comm->job)) {
-      refuse(ncclInvalidUsage, "thread", "a thread is in a call or a group on this communicator");
-    }
+    CommPtr comm = stoppable_comm(handle);
     comms.take(handle);
-    add_to_group(Teardown{[comm] {
-                            comm->stopped = true;
-                            cancel_job(*comm);
-                          },
-                          [comm] { free_buffers(*comm); }});
+    add_to_group(Teardown{[comm] { stop(*comm); }, [comm] { reclaim(comm); }});
   });
 }
 
