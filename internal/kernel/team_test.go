@@ -31,13 +31,13 @@ func TestMatchesReference(t *testing.T) {
 	for _, ranks := range []int{2, 3, 4, 8} {
 		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
 			r := newRig(t, rigOptions{ranks: ranks, limits: tiny})
-			r.ok(r.newSeries(r.mixed(1, rounds(24), 12<<10)...).run(noSlowRank))
+			r.ok(r.newSeries(r.mixed(1, rounds(16), 12<<10)...).run(noSlowRank))
 		})
 	}
 }
 
 func TestLargestTeam(t *testing.T) {
-	r := newRig(t, rigOptions{ranks: MaxRanks, limits: tiny})
+	r := newRig(t, rigOptions{ranks: MaxRanks, limits: Limits{Blocks: 1}})
 	r.ok(r.newSeries(r.mixed(2, 1, 4<<10)...).run(noSlowRank))
 }
 

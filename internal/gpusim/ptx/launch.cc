@@ -9,7 +9,7 @@ namespace ptx {
 namespace {
 
 // A thread is parked after rereading this many values that have not changed.
-constexpr unsigned kFutilePolls = 16;
+constexpr unsigned kFutilePolls = 4;
 
 u64 volume(Dim d) { return u64(d.x) * d.y * d.z; }
 
