@@ -85,10 +85,12 @@ func retain(device int) (*dl.Context, error) {
 			return nil, failure(s.Missing())
 		}
 	}
-	c := &dl.Context{Get: cuda.Library.Addr(cuda.SymCtxGetCurrent), Set: cuda.Library.Addr(cuda.SymCtxSetCurrent)}
-	if err := check(cuda.DevicePrimaryCtxRetain(&c.Handle, id)); err != nil {
+	var handle uintptr
+	if err := check(cuda.DevicePrimaryCtxRetain(&handle, id)); err != nil {
 		return nil, err
 	}
+	c := dl.New[dl.Context]()
+	*c = dl.Context{Get: cuda.Library.Addr(cuda.SymCtxGetCurrent), Set: cuda.Library.Addr(cuda.SymCtxSetCurrent), Handle: handle}
 	cuda.Primary[device].Store(c)
 	return c, nil
 }

@@ -2,7 +2,6 @@ package cudart
 
 import (
 	"math"
-	"sync"
 
 	"github.com/goccl/goccl/internal/bind/cuda"
 	"github.com/goccl/goccl/internal/bind/dl"
@@ -14,7 +13,7 @@ type Kernel struct {
 	name   string
 	handle uintptr
 	params []param
-	frames sync.Pool
+	frames chan *frame // idle ones; unlike a sync.Pool, it survives collections
 }
 
 // Dim is an extent in three dimensions. A Y or Z of 0 means 1.
@@ -62,8 +61,8 @@ func (k *Kernel) Launch(s *Stream, config LaunchConfig, args ...Arg) error {
 	if len(args) != len(k.params) {
 		return refuse("Launch", "%s was given %d arguments, want %d", k.name, len(args), len(k.params))
 	}
-	f := k.frames.Get().(*frame)
-	defer k.frames.Put(f)
+	f := k.takeFrame()
+	defer k.returnFrame(f)
 	for i := range args {
 		if err := k.checkArg(in, i, &args[i]); err != nil {
 			return err
@@ -71,6 +70,22 @@ func (k *Kernel) Launch(s *Stream, config LaunchConfig, args ...Arg) error {
 		f.set(i, &args[i])
 	}
 	return check(cuda.LaunchKernel(in, k.handle, gx, gy, gz, bx, by, bz, uint32(config.SharedBytes), stream, &f.addrs[0], nil))
+}
+
+func (k *Kernel) takeFrame() *frame {
+	select {
+	case f := <-k.frames:
+		return f
+	default:
+		return newFrame(k.params)
+	}
+}
+
+func (k *Kernel) returnFrame(f *frame) {
+	select {
+	case k.frames <- f:
+	default:
+	}
 }
 
 func (k *Kernel) checkArg(in *dl.Context, i int, a *Arg) error {

@@ -50,7 +50,7 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 	if name == "" || strings.ContainsRune(name, 0) {
 		return nil, refuse("Kernel", "the name is %q, want a kernel's", name)
 	}
-	k := &Kernel{module: m, name: name}
+	k := &Kernel{module: m, name: name, frames: make(chan *frame, 16)}
 	if err := check(cuda.ModuleGetFunction(m.in, &k.handle, module, dl.CString(name))); err != nil {
 		return nil, fmt.Errorf("%w: kernel %q", err, name)
 	}
@@ -58,7 +58,6 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 	if k.params, ok = ptxParams(m.ptx, name); !ok {
 		k.params, err = driverParams(m.in, k.handle)
 	}
-	k.frames.New = func() any { return newFrame(k.params) }
 	return made(k, err)
 }
 

@@ -151,7 +151,8 @@ func TestShrinkAndRevoke(t *testing.T) {
 
 // Aborted one by one, the first would wait for the other's kernel for ever.
 func testAbortTogether(t *testing.T) {
-	jobs := []*job{newJob(t, 2), newJob(t, 2)}
+	first := newJob(t, 2)
+	jobs := []*job{first, jobOf(first.ctx, t, bt.Must(nccl.InitAll(first.ctx, 0, 1))(t)...)}
 	b := bt.Upload(t, 0, int32(1))
 	for _, j := range jobs {
 		j.checkSum(t) // connects the peers

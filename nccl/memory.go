@@ -73,8 +73,10 @@ func (c *Comm) registrable(call string, b *buffer.Buffer) (uintptr, extent, erro
 	if err != nil {
 		return 0, extent{}, err
 	}
-	e, err := c.extentOf(call, "the buffer", b)
-	if err == nil && e.bytes == 0 {
+	var e extent
+	if !e.read(b, c.device) {
+		err = c.misplaced(call, "the buffer", *b)
+	} else if e.bytes == 0 {
 		err = refuse(call, "the buffer is empty, want at least one element")
 	}
 	return handle, e, err
@@ -106,6 +108,9 @@ func (c *Comm) RegisterWindow(ctx context.Context, b buffer.Buffer) (*Registrati
 	handle, e, err := c.registrable(call, &b)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
+	}
+	if !raw.SymCommWindowRegister.Present() {
+		return nil, failure(raw.SymCommWindowRegister.Missing())
 	}
 	if e.addr%raw.WinAlignment != 0 {
 		return nil, refuse(call, "the buffer is at %#x, want a multiple of %d", e.addr, raw.WinAlignment)

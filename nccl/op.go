@@ -84,8 +84,8 @@ func (c *Comm) NewPreMulSum(scalar buffer.Buffer) (Op, error) {
 		err = refuse(call, "scalar has %d elements, want 1", scalar.Len())
 	case !c.CanReduce(scalar.DType()):
 		err = c.irreducible(call, scalar.DType())
-	case !v.OnHost():
-		_, err = c.extentOf(call, "scalar", &scalar)
+	case !v.OnHost() && !new(extent).read(&scalar, c.device):
+		err = c.misplaced(call, "scalar", scalar)
 	}
 	if err != nil {
 		return -1, err

@@ -20,7 +20,8 @@ import (
 
 func init() { programs["overhead"] = timeCalls }
 
-// timeCalls prints the nanoseconds of one AllReduce on testdata/null.c.
+// timeCalls prints the nanoseconds of one AllReduce on testdata/null.c, in the
+// quickest batch, which is the least disturbed. testdata/loop.c does the same in C.
 func timeCalls() error {
 	calls, err := strconv.Atoi(os.Args[1])
 	if err != nil {
@@ -32,13 +33,18 @@ func timeCalls() error {
 	}
 	send, recv := buffer.OnDevice(0, 0x1000, buffer.Float32, 256), buffer.OnDevice(0, 0x2000, buffer.Float32, 256)
 	s := cudart.BorrowStream(0, 0)
-	start := time.Now()
-	for range calls {
-		if err := c.AllReduce(send, recv, nccl.Sum, s); err != nil {
-			return err
+	const batch = 1000
+	best := time.Hour
+	for range calls/batch + 1 {
+		start := time.Now()
+		for range batch {
+			if err := c.AllReduce(send, recv, nccl.Sum, s); err != nil {
+				return err
+			}
 		}
+		best = min(best, time.Since(start))
 	}
-	fmt.Println(float64(time.Since(start)) / float64(calls))
+	fmt.Println(float64(best) / batch)
 	return nil
 }
 

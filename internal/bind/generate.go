@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"go/format"
 	"go/token"
+	"slices"
 	"strings"
 )
 
@@ -104,7 +105,7 @@ func (m *model) writeCalls(t *text) {
 func (m *model) writeShim(t *text, f function) {
 	params := []string{"uintptr_t fn"}
 	if f.Context {
-		params = append(params, "char *context")
+		params = append(params, "uintptr_t context")
 	}
 	var types, args []string
 	for i, p := range f.params {
@@ -130,7 +131,11 @@ func (m *model) writeShim(t *text, f function) {
 		result, ret = "void", ""
 	}
 	call := fmt.Sprintf("((%s (*)(%s))fn)(%s)", result, strings.Join(types, ", "), strings.Join(args, ", "))
-	t.line("\n#cgo noescape call_%s\n#cgo nocallback call_%[1]s", f.symbol)
+	t.line("")
+	// These keep what a pointer leads to on the stack, but slow the call a little.
+	if slices.ContainsFunc(f.params, func(p variable) bool { return p.pointer || p.record != nil }) {
+		t.line("#cgo noescape call_%s\n#cgo nocallback call_%[1]s", f.symbol)
+	}
 	if !f.Context {
 		t.line("static %s call_%s(%s) {\n\t%s%s;\n}", result, f.symbol, strings.Join(params, ", "), ret, call)
 		return
@@ -175,7 +180,7 @@ func (m *model) writeWrapper(t *text, f function) {
 	valued := m.writeSignature(t, f)
 	args := []string{"C.uintptr_t(fn)"}
 	if f.Context {
-		args = append(args, "(*C.char)(unsafe.Pointer(context))")
+		args = append(args, "C.uintptr_t(uintptr(unsafe.Pointer(context)))")
 	}
 	for _, p := range f.params {
 		conversion := "C." + scalars[p.goType].c + "(%s)"

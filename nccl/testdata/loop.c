@@ -12,10 +12,15 @@ static double now(void) {
 }
 
 int main(int argc, char **argv) {
-	long calls = atol(argv[1]);
-	double start = now();
-	for (long i = 0; i < calls; i++)
-		if (ncclAllReduce((void *)0x1000, (void *)0x2000, 256, 7, 0, (void *)16, NULL)) return 1;
-	printf("%f\n", (now() - start) / calls);
+	enum { batch = 1000 };
+	double best = 1e18;
+	for (long batches = atol(argv[1]) / batch + 1; batches > 0; batches--) {
+		double start = now();
+		for (int i = 0; i < batch; i++)
+			if (ncclAllReduce((void *)0x1000, (void *)0x2000, 256, 7, 0, (void *)16, NULL)) return 1;
+		double took = now() - start;
+		if (took < best) best = took;
+	}
+	printf("%f\n", best / batch);
 	return 0;
 }

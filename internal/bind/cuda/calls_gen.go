@@ -26,8 +26,6 @@ typedef struct { uint32_t words[3]; } by_value_AccessDesc;
 typedef struct { uint64_t words[4]; } by_value_AllocationProp;
 typedef struct { uint64_t words[4]; } by_value_MulticastProp;
 
-#cgo noescape call_cuInit
-#cgo nocallback call_cuInit
 static int32_t call_cuInit(uintptr_t fn, uint32_t a0) {
 	return ((int32_t (*)(uint32_t))fn)(a0);
 }
@@ -104,8 +102,6 @@ static int32_t call_cuDevicePrimaryCtxRetain(uintptr_t fn, char * a0, int32_t a1
 	return ((int32_t (*)(void *, int32_t))fn)(a0, a1);
 }
 
-#cgo noescape call_cuCtxSetCurrent
-#cgo nocallback call_cuCtxSetCurrent
 static int32_t call_cuCtxSetCurrent(uintptr_t fn, uintptr_t a0) {
 	return ((int32_t (*)(uintptr_t))fn)(a0);
 }
@@ -116,9 +112,7 @@ static int32_t call_cuCtxGetCurrent(uintptr_t fn, char * a0) {
 	return ((int32_t (*)(void *))fn)(a0);
 }
 
-#cgo noescape call_cuCtxSynchronize
-#cgo nocallback call_cuCtxSynchronize
-static int64_t call_cuCtxSynchronize(uintptr_t fn, char *context) {
+static int64_t call_cuCtxSynchronize(uintptr_t fn, uintptr_t context) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -127,9 +121,7 @@ static int64_t call_cuCtxSynchronize(uintptr_t fn, char *context) {
 	return status;
 }
 
-#cgo noescape call_cuCtxEnablePeerAccess
-#cgo nocallback call_cuCtxEnablePeerAccess
-static int64_t call_cuCtxEnablePeerAccess(uintptr_t fn, char *context, uintptr_t a0, uint32_t a1) {
+static int64_t call_cuCtxEnablePeerAccess(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -138,9 +130,7 @@ static int64_t call_cuCtxEnablePeerAccess(uintptr_t fn, char *context, uintptr_t
 	return status;
 }
 
-#cgo noescape call_cuCtxDisablePeerAccess
-#cgo nocallback call_cuCtxDisablePeerAccess
-static int64_t call_cuCtxDisablePeerAccess(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuCtxDisablePeerAccess(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -151,7 +141,7 @@ static int64_t call_cuCtxDisablePeerAccess(uintptr_t fn, char *context, uintptr_
 
 #cgo noescape call_cuCtxGetStreamPriorityRange
 #cgo nocallback call_cuCtxGetStreamPriorityRange
-static int64_t call_cuCtxGetStreamPriorityRange(uintptr_t fn, char *context, char * a0, char * a1) {
+static int64_t call_cuCtxGetStreamPriorityRange(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -162,7 +152,7 @@ static int64_t call_cuCtxGetStreamPriorityRange(uintptr_t fn, char *context, cha
 
 #cgo noescape call_cuStreamCreateWithPriority
 #cgo nocallback call_cuStreamCreateWithPriority
-static int64_t call_cuStreamCreateWithPriority(uintptr_t fn, char *context, char * a0, uint32_t a1, int32_t a2) {
+static int64_t call_cuStreamCreateWithPriority(uintptr_t fn, uintptr_t context, char * a0, uint32_t a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -171,9 +161,7 @@ static int64_t call_cuStreamCreateWithPriority(uintptr_t fn, char *context, char
 	return status;
 }
 
-#cgo noescape call_cuStreamDestroy_v2
-#cgo nocallback call_cuStreamDestroy_v2
-static int64_t call_cuStreamDestroy_v2(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuStreamDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -182,9 +170,7 @@ static int64_t call_cuStreamDestroy_v2(uintptr_t fn, char *context, uintptr_t a0
 	return status;
 }
 
-#cgo noescape call_cuStreamQuery
-#cgo nocallback call_cuStreamQuery
-static int64_t call_cuStreamQuery(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuStreamQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -193,9 +179,7 @@ static int64_t call_cuStreamQuery(uintptr_t fn, char *context, uintptr_t a0) {
 	return status;
 }
 
-#cgo noescape call_cuStreamWaitEvent
-#cgo nocallback call_cuStreamWaitEvent
-static int64_t call_cuStreamWaitEvent(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint32_t a2) {
+static int64_t call_cuStreamWaitEvent(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -206,7 +190,7 @@ static int64_t call_cuStreamWaitEvent(uintptr_t fn, char *context, uintptr_t a0,
 
 #cgo noescape call_cuStreamGetPriority
 #cgo nocallback call_cuStreamGetPriority
-static int64_t call_cuStreamGetPriority(uintptr_t fn, char *context, uintptr_t a0, char * a1) {
+static int64_t call_cuStreamGetPriority(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -217,7 +201,7 @@ static int64_t call_cuStreamGetPriority(uintptr_t fn, char *context, uintptr_t a
 
 #cgo noescape call_cuStreamIsCapturing
 #cgo nocallback call_cuStreamIsCapturing
-static int64_t call_cuStreamIsCapturing(uintptr_t fn, char *context, uintptr_t a0, char * a1) {
+static int64_t call_cuStreamIsCapturing(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -226,9 +210,7 @@ static int64_t call_cuStreamIsCapturing(uintptr_t fn, char *context, uintptr_t a
 	return status;
 }
 
-#cgo noescape call_cuStreamBeginCapture_v2
-#cgo nocallback call_cuStreamBeginCapture_v2
-static int64_t call_cuStreamBeginCapture_v2(uintptr_t fn, char *context, uintptr_t a0, int32_t a1) {
+static int64_t call_cuStreamBeginCapture_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -239,7 +221,7 @@ static int64_t call_cuStreamBeginCapture_v2(uintptr_t fn, char *context, uintptr
 
 #cgo noescape call_cuStreamEndCapture
 #cgo nocallback call_cuStreamEndCapture
-static int64_t call_cuStreamEndCapture(uintptr_t fn, char *context, uintptr_t a0, char * a1) {
+static int64_t call_cuStreamEndCapture(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -250,7 +232,7 @@ static int64_t call_cuStreamEndCapture(uintptr_t fn, char *context, uintptr_t a0
 
 #cgo noescape call_cuGraphInstantiateWithFlags
 #cgo nocallback call_cuGraphInstantiateWithFlags
-static int64_t call_cuGraphInstantiateWithFlags(uintptr_t fn, char *context, char * a0, uintptr_t a1, uint64_t a2) {
+static int64_t call_cuGraphInstantiateWithFlags(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uint64_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -259,9 +241,7 @@ static int64_t call_cuGraphInstantiateWithFlags(uintptr_t fn, char *context, cha
 	return status;
 }
 
-#cgo noescape call_cuGraphLaunch
-#cgo nocallback call_cuGraphLaunch
-static int64_t call_cuGraphLaunch(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1) {
+static int64_t call_cuGraphLaunch(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -270,9 +250,7 @@ static int64_t call_cuGraphLaunch(uintptr_t fn, char *context, uintptr_t a0, uin
 	return status;
 }
 
-#cgo noescape call_cuGraphExecDestroy
-#cgo nocallback call_cuGraphExecDestroy
-static int64_t call_cuGraphExecDestroy(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuGraphExecDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -281,9 +259,7 @@ static int64_t call_cuGraphExecDestroy(uintptr_t fn, char *context, uintptr_t a0
 	return status;
 }
 
-#cgo noescape call_cuGraphDestroy
-#cgo nocallback call_cuGraphDestroy
-static int64_t call_cuGraphDestroy(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuGraphDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -292,9 +268,7 @@ static int64_t call_cuGraphDestroy(uintptr_t fn, char *context, uintptr_t a0) {
 	return status;
 }
 
-#cgo noescape call_cuStreamWriteValue32_v2
-#cgo nocallback call_cuStreamWriteValue32_v2
-static int64_t call_cuStreamWriteValue32_v2(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
+static int64_t call_cuStreamWriteValue32_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -303,9 +277,7 @@ static int64_t call_cuStreamWriteValue32_v2(uintptr_t fn, char *context, uintptr
 	return status;
 }
 
-#cgo noescape call_cuStreamWriteValue64_v2
-#cgo nocallback call_cuStreamWriteValue64_v2
-static int64_t call_cuStreamWriteValue64_v2(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
+static int64_t call_cuStreamWriteValue64_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -314,9 +286,7 @@ static int64_t call_cuStreamWriteValue64_v2(uintptr_t fn, char *context, uintptr
 	return status;
 }
 
-#cgo noescape call_cuStreamWaitValue32_v2
-#cgo nocallback call_cuStreamWaitValue32_v2
-static int64_t call_cuStreamWaitValue32_v2(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
+static int64_t call_cuStreamWaitValue32_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -325,9 +295,7 @@ static int64_t call_cuStreamWaitValue32_v2(uintptr_t fn, char *context, uintptr_
 	return status;
 }
 
-#cgo noescape call_cuStreamWaitValue64_v2
-#cgo nocallback call_cuStreamWaitValue64_v2
-static int64_t call_cuStreamWaitValue64_v2(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
+static int64_t call_cuStreamWaitValue64_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -338,7 +306,7 @@ static int64_t call_cuStreamWaitValue64_v2(uintptr_t fn, char *context, uintptr_
 
 #cgo noescape call_cuEventCreate
 #cgo nocallback call_cuEventCreate
-static int64_t call_cuEventCreate(uintptr_t fn, char *context, char * a0, uint32_t a1) {
+static int64_t call_cuEventCreate(uintptr_t fn, uintptr_t context, char * a0, uint32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -347,9 +315,7 @@ static int64_t call_cuEventCreate(uintptr_t fn, char *context, char * a0, uint32
 	return status;
 }
 
-#cgo noescape call_cuEventDestroy_v2
-#cgo nocallback call_cuEventDestroy_v2
-static int64_t call_cuEventDestroy_v2(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuEventDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -358,9 +324,7 @@ static int64_t call_cuEventDestroy_v2(uintptr_t fn, char *context, uintptr_t a0)
 	return status;
 }
 
-#cgo noescape call_cuEventRecord
-#cgo nocallback call_cuEventRecord
-static int64_t call_cuEventRecord(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1) {
+static int64_t call_cuEventRecord(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -369,9 +333,7 @@ static int64_t call_cuEventRecord(uintptr_t fn, char *context, uintptr_t a0, uin
 	return status;
 }
 
-#cgo noescape call_cuEventQuery
-#cgo nocallback call_cuEventQuery
-static int64_t call_cuEventQuery(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuEventQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -382,7 +344,7 @@ static int64_t call_cuEventQuery(uintptr_t fn, char *context, uintptr_t a0) {
 
 #cgo noescape call_cuEventElapsedTime
 #cgo nocallback call_cuEventElapsedTime
-static int64_t call_cuEventElapsedTime(uintptr_t fn, char *context, char * a0, uintptr_t a1, uintptr_t a2) {
+static int64_t call_cuEventElapsedTime(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -393,7 +355,7 @@ static int64_t call_cuEventElapsedTime(uintptr_t fn, char *context, char * a0, u
 
 #cgo noescape call_cuMemAlloc_v2
 #cgo nocallback call_cuMemAlloc_v2
-static int64_t call_cuMemAlloc_v2(uintptr_t fn, char *context, char * a0, uint64_t a1) {
+static int64_t call_cuMemAlloc_v2(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -402,9 +364,7 @@ static int64_t call_cuMemAlloc_v2(uintptr_t fn, char *context, char * a0, uint64
 	return status;
 }
 
-#cgo noescape call_cuMemFree_v2
-#cgo nocallback call_cuMemFree_v2
-static int64_t call_cuMemFree_v2(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuMemFree_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -415,7 +375,7 @@ static int64_t call_cuMemFree_v2(uintptr_t fn, char *context, uintptr_t a0) {
 
 #cgo noescape call_cuMemAllocAsync
 #cgo nocallback call_cuMemAllocAsync
-static int64_t call_cuMemAllocAsync(uintptr_t fn, char *context, char * a0, uint64_t a1, uintptr_t a2) {
+static int64_t call_cuMemAllocAsync(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -424,9 +384,7 @@ static int64_t call_cuMemAllocAsync(uintptr_t fn, char *context, char * a0, uint
 	return status;
 }
 
-#cgo noescape call_cuMemFreeAsync
-#cgo nocallback call_cuMemFreeAsync
-static int64_t call_cuMemFreeAsync(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1) {
+static int64_t call_cuMemFreeAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -437,7 +395,7 @@ static int64_t call_cuMemFreeAsync(uintptr_t fn, char *context, uintptr_t a0, ui
 
 #cgo noescape call_cuMemGetInfo_v2
 #cgo nocallback call_cuMemGetInfo_v2
-static int64_t call_cuMemGetInfo_v2(uintptr_t fn, char *context, char * a0, char * a1) {
+static int64_t call_cuMemGetInfo_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -448,7 +406,7 @@ static int64_t call_cuMemGetInfo_v2(uintptr_t fn, char *context, char * a0, char
 
 #cgo noescape call_cuMemGetAddressRange_v2
 #cgo nocallback call_cuMemGetAddressRange_v2
-static int64_t call_cuMemGetAddressRange_v2(uintptr_t fn, char *context, char * a0, char * a1, uintptr_t a2) {
+static int64_t call_cuMemGetAddressRange_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -459,7 +417,7 @@ static int64_t call_cuMemGetAddressRange_v2(uintptr_t fn, char *context, char * 
 
 #cgo noescape call_cuMemHostAlloc
 #cgo nocallback call_cuMemHostAlloc
-static int64_t call_cuMemHostAlloc(uintptr_t fn, char *context, char * a0, uint64_t a1, uint32_t a2) {
+static int64_t call_cuMemHostAlloc(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -468,9 +426,7 @@ static int64_t call_cuMemHostAlloc(uintptr_t fn, char *context, char * a0, uint6
 	return status;
 }
 
-#cgo noescape call_cuMemFreeHost
-#cgo nocallback call_cuMemFreeHost
-static int64_t call_cuMemFreeHost(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuMemFreeHost(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -481,7 +437,7 @@ static int64_t call_cuMemFreeHost(uintptr_t fn, char *context, uintptr_t a0) {
 
 #cgo noescape call_cuMemHostGetDevicePointer_v2
 #cgo nocallback call_cuMemHostGetDevicePointer_v2
-static int64_t call_cuMemHostGetDevicePointer_v2(uintptr_t fn, char *context, char * a0, uintptr_t a1, uint32_t a2) {
+static int64_t call_cuMemHostGetDevicePointer_v2(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -492,7 +448,7 @@ static int64_t call_cuMemHostGetDevicePointer_v2(uintptr_t fn, char *context, ch
 
 #cgo noescape call_cuPointerGetAttribute
 #cgo nocallback call_cuPointerGetAttribute
-static int64_t call_cuPointerGetAttribute(uintptr_t fn, char *context, char * a0, int32_t a1, uintptr_t a2) {
+static int64_t call_cuPointerGetAttribute(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -501,9 +457,7 @@ static int64_t call_cuPointerGetAttribute(uintptr_t fn, char *context, char * a0
 	return status;
 }
 
-#cgo noescape call_cuMemcpyAsync
-#cgo nocallback call_cuMemcpyAsync
-static int64_t call_cuMemcpyAsync(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, uintptr_t a3) {
+static int64_t call_cuMemcpyAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -512,9 +466,7 @@ static int64_t call_cuMemcpyAsync(uintptr_t fn, char *context, uintptr_t a0, uin
 	return status;
 }
 
-#cgo noescape call_cuMemcpyPeerAsync
-#cgo nocallback call_cuMemcpyPeerAsync
-static int64_t call_cuMemcpyPeerAsync(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uintptr_t a2, uintptr_t a3, uint64_t a4, uintptr_t a5) {
+static int64_t call_cuMemcpyPeerAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uintptr_t a2, uintptr_t a3, uint64_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -523,9 +475,7 @@ static int64_t call_cuMemcpyPeerAsync(uintptr_t fn, char *context, uintptr_t a0,
 	return status;
 }
 
-#cgo noescape call_cuMemsetD8Async
-#cgo nocallback call_cuMemsetD8Async
-static int64_t call_cuMemsetD8Async(uintptr_t fn, char *context, uintptr_t a0, uint8_t a1, uint64_t a2, uintptr_t a3) {
+static int64_t call_cuMemsetD8Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint8_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -534,9 +484,7 @@ static int64_t call_cuMemsetD8Async(uintptr_t fn, char *context, uintptr_t a0, u
 	return status;
 }
 
-#cgo noescape call_cuMemsetD16Async
-#cgo nocallback call_cuMemsetD16Async
-static int64_t call_cuMemsetD16Async(uintptr_t fn, char *context, uintptr_t a0, uint16_t a1, uint64_t a2, uintptr_t a3) {
+static int64_t call_cuMemsetD16Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint16_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -545,9 +493,7 @@ static int64_t call_cuMemsetD16Async(uintptr_t fn, char *context, uintptr_t a0, 
 	return status;
 }
 
-#cgo noescape call_cuMemsetD32Async
-#cgo nocallback call_cuMemsetD32Async
-static int64_t call_cuMemsetD32Async(uintptr_t fn, char *context, uintptr_t a0, uint32_t a1, uint64_t a2, uintptr_t a3) {
+static int64_t call_cuMemsetD32Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -558,7 +504,7 @@ static int64_t call_cuMemsetD32Async(uintptr_t fn, char *context, uintptr_t a0, 
 
 #cgo noescape call_cuIpcGetMemHandle
 #cgo nocallback call_cuIpcGetMemHandle
-static int64_t call_cuIpcGetMemHandle(uintptr_t fn, char *context, char * a0, uintptr_t a1) {
+static int64_t call_cuIpcGetMemHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -569,7 +515,7 @@ static int64_t call_cuIpcGetMemHandle(uintptr_t fn, char *context, char * a0, ui
 
 #cgo noescape call_cuIpcOpenMemHandle_v2
 #cgo nocallback call_cuIpcOpenMemHandle_v2
-static int64_t call_cuIpcOpenMemHandle_v2(uintptr_t fn, char *context, char * a0, char * a1, uint32_t a2) {
+static int64_t call_cuIpcOpenMemHandle_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -578,9 +524,7 @@ static int64_t call_cuIpcOpenMemHandle_v2(uintptr_t fn, char *context, char * a0
 	return status;
 }
 
-#cgo noescape call_cuIpcCloseMemHandle
-#cgo nocallback call_cuIpcCloseMemHandle
-static int64_t call_cuIpcCloseMemHandle(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuIpcCloseMemHandle(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -591,7 +535,7 @@ static int64_t call_cuIpcCloseMemHandle(uintptr_t fn, char *context, uintptr_t a
 
 #cgo noescape call_cuIpcGetEventHandle
 #cgo nocallback call_cuIpcGetEventHandle
-static int64_t call_cuIpcGetEventHandle(uintptr_t fn, char *context, char * a0, uintptr_t a1) {
+static int64_t call_cuIpcGetEventHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -602,7 +546,7 @@ static int64_t call_cuIpcGetEventHandle(uintptr_t fn, char *context, char * a0, 
 
 #cgo noescape call_cuIpcOpenEventHandle
 #cgo nocallback call_cuIpcOpenEventHandle
-static int64_t call_cuIpcOpenEventHandle(uintptr_t fn, char *context, char * a0, char * a1) {
+static int64_t call_cuIpcOpenEventHandle(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -613,7 +557,7 @@ static int64_t call_cuIpcOpenEventHandle(uintptr_t fn, char *context, char * a0,
 
 #cgo noescape call_cuMemGetAllocationGranularity
 #cgo nocallback call_cuMemGetAllocationGranularity
-static int64_t call_cuMemGetAllocationGranularity(uintptr_t fn, char *context, char * a0, char * a1, int32_t a2) {
+static int64_t call_cuMemGetAllocationGranularity(uintptr_t fn, uintptr_t context, char * a0, char * a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -624,7 +568,7 @@ static int64_t call_cuMemGetAllocationGranularity(uintptr_t fn, char *context, c
 
 #cgo noescape call_cuMemCreate
 #cgo nocallback call_cuMemCreate
-static int64_t call_cuMemCreate(uintptr_t fn, char *context, char * a0, uint64_t a1, char * a2, uint64_t a3) {
+static int64_t call_cuMemCreate(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, char * a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -633,9 +577,7 @@ static int64_t call_cuMemCreate(uintptr_t fn, char *context, char * a0, uint64_t
 	return status;
 }
 
-#cgo noescape call_cuMemRelease
-#cgo nocallback call_cuMemRelease
-static int64_t call_cuMemRelease(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuMemRelease(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -646,7 +588,7 @@ static int64_t call_cuMemRelease(uintptr_t fn, char *context, uintptr_t a0) {
 
 #cgo noescape call_cuMemAddressReserve
 #cgo nocallback call_cuMemAddressReserve
-static int64_t call_cuMemAddressReserve(uintptr_t fn, char *context, char * a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
+static int64_t call_cuMemAddressReserve(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -655,9 +597,7 @@ static int64_t call_cuMemAddressReserve(uintptr_t fn, char *context, char * a0, 
 	return status;
 }
 
-#cgo noescape call_cuMemAddressFree
-#cgo nocallback call_cuMemAddressFree
-static int64_t call_cuMemAddressFree(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1) {
+static int64_t call_cuMemAddressFree(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -666,9 +606,7 @@ static int64_t call_cuMemAddressFree(uintptr_t fn, char *context, uintptr_t a0, 
 	return status;
 }
 
-#cgo noescape call_cuMemMap
-#cgo nocallback call_cuMemMap
-static int64_t call_cuMemMap(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
+static int64_t call_cuMemMap(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -677,9 +615,7 @@ static int64_t call_cuMemMap(uintptr_t fn, char *context, uintptr_t a0, uint64_t
 	return status;
 }
 
-#cgo noescape call_cuMemUnmap
-#cgo nocallback call_cuMemUnmap
-static int64_t call_cuMemUnmap(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1) {
+static int64_t call_cuMemUnmap(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -690,7 +626,7 @@ static int64_t call_cuMemUnmap(uintptr_t fn, char *context, uintptr_t a0, uint64
 
 #cgo noescape call_cuMemSetAccess
 #cgo nocallback call_cuMemSetAccess
-static int64_t call_cuMemSetAccess(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1, char * a2, uint64_t a3) {
+static int64_t call_cuMemSetAccess(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, char * a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -701,7 +637,7 @@ static int64_t call_cuMemSetAccess(uintptr_t fn, char *context, uintptr_t a0, ui
 
 #cgo noescape call_cuMemExportToShareableHandle
 #cgo nocallback call_cuMemExportToShareableHandle
-static int64_t call_cuMemExportToShareableHandle(uintptr_t fn, char *context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
+static int64_t call_cuMemExportToShareableHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -712,7 +648,7 @@ static int64_t call_cuMemExportToShareableHandle(uintptr_t fn, char *context, ch
 
 #cgo noescape call_cuMemImportFromShareableHandle
 #cgo nocallback call_cuMemImportFromShareableHandle
-static int64_t call_cuMemImportFromShareableHandle(uintptr_t fn, char *context, char * a0, uintptr_t a1, int32_t a2) {
+static int64_t call_cuMemImportFromShareableHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -723,7 +659,7 @@ static int64_t call_cuMemImportFromShareableHandle(uintptr_t fn, char *context, 
 
 #cgo noescape call_cuMulticastGetGranularity
 #cgo nocallback call_cuMulticastGetGranularity
-static int64_t call_cuMulticastGetGranularity(uintptr_t fn, char *context, char * a0, char * a1, int32_t a2) {
+static int64_t call_cuMulticastGetGranularity(uintptr_t fn, uintptr_t context, char * a0, char * a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -734,7 +670,7 @@ static int64_t call_cuMulticastGetGranularity(uintptr_t fn, char *context, char 
 
 #cgo noescape call_cuMulticastCreate
 #cgo nocallback call_cuMulticastCreate
-static int64_t call_cuMulticastCreate(uintptr_t fn, char *context, char * a0, char * a1) {
+static int64_t call_cuMulticastCreate(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -743,9 +679,7 @@ static int64_t call_cuMulticastCreate(uintptr_t fn, char *context, char * a0, ch
 	return status;
 }
 
-#cgo noescape call_cuMulticastAddDevice
-#cgo nocallback call_cuMulticastAddDevice
-static int64_t call_cuMulticastAddDevice(uintptr_t fn, char *context, uintptr_t a0, int32_t a1) {
+static int64_t call_cuMulticastAddDevice(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -754,9 +688,7 @@ static int64_t call_cuMulticastAddDevice(uintptr_t fn, char *context, uintptr_t 
 	return status;
 }
 
-#cgo noescape call_cuMulticastBindMem
-#cgo nocallback call_cuMulticastBindMem
-static int64_t call_cuMulticastBindMem(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1, uintptr_t a2, uint64_t a3, uint64_t a4, uint64_t a5) {
+static int64_t call_cuMulticastBindMem(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, uintptr_t a2, uint64_t a3, uint64_t a4, uint64_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -765,9 +697,7 @@ static int64_t call_cuMulticastBindMem(uintptr_t fn, char *context, uintptr_t a0
 	return status;
 }
 
-#cgo noescape call_cuMulticastUnbind
-#cgo nocallback call_cuMulticastUnbind
-static int64_t call_cuMulticastUnbind(uintptr_t fn, char *context, uintptr_t a0, int32_t a1, uint64_t a2, uint64_t a3) {
+static int64_t call_cuMulticastUnbind(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, uint64_t a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -778,7 +708,7 @@ static int64_t call_cuMulticastUnbind(uintptr_t fn, char *context, uintptr_t a0,
 
 #cgo noescape call_cuModuleLoadDataEx
 #cgo nocallback call_cuModuleLoadDataEx
-static int64_t call_cuModuleLoadDataEx(uintptr_t fn, char *context, char * a0, char * a1, uint32_t a2, char * a3, char * a4) {
+static int64_t call_cuModuleLoadDataEx(uintptr_t fn, uintptr_t context, char * a0, char * a1, uint32_t a2, char * a3, char * a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -787,9 +717,7 @@ static int64_t call_cuModuleLoadDataEx(uintptr_t fn, char *context, char * a0, c
 	return status;
 }
 
-#cgo noescape call_cuModuleUnload
-#cgo nocallback call_cuModuleUnload
-static int64_t call_cuModuleUnload(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_cuModuleUnload(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -800,7 +728,7 @@ static int64_t call_cuModuleUnload(uintptr_t fn, char *context, uintptr_t a0) {
 
 #cgo noescape call_cuModuleGetFunction
 #cgo nocallback call_cuModuleGetFunction
-static int64_t call_cuModuleGetFunction(uintptr_t fn, char *context, char * a0, uintptr_t a1, char * a2) {
+static int64_t call_cuModuleGetFunction(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, char * a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -811,7 +739,7 @@ static int64_t call_cuModuleGetFunction(uintptr_t fn, char *context, char * a0, 
 
 #cgo noescape call_cuFuncGetParamInfo
 #cgo nocallback call_cuFuncGetParamInfo
-static int64_t call_cuFuncGetParamInfo(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1, char * a2, char * a3) {
+static int64_t call_cuFuncGetParamInfo(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, char * a2, char * a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -822,7 +750,7 @@ static int64_t call_cuFuncGetParamInfo(uintptr_t fn, char *context, uintptr_t a0
 
 #cgo noescape call_cuFuncGetAttribute
 #cgo nocallback call_cuFuncGetAttribute
-static int64_t call_cuFuncGetAttribute(uintptr_t fn, char *context, char * a0, int32_t a1, uintptr_t a2) {
+static int64_t call_cuFuncGetAttribute(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -831,9 +759,7 @@ static int64_t call_cuFuncGetAttribute(uintptr_t fn, char *context, char * a0, i
 	return status;
 }
 
-#cgo noescape call_cuFuncSetAttribute
-#cgo nocallback call_cuFuncSetAttribute
-static int64_t call_cuFuncSetAttribute(uintptr_t fn, char *context, uintptr_t a0, int32_t a1, int32_t a2) {
+static int64_t call_cuFuncSetAttribute(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -844,7 +770,7 @@ static int64_t call_cuFuncSetAttribute(uintptr_t fn, char *context, uintptr_t a0
 
 #cgo noescape call_cuOccupancyMaxActiveBlocksPerMultiprocessor
 #cgo nocallback call_cuOccupancyMaxActiveBlocksPerMultiprocessor
-static int64_t call_cuOccupancyMaxActiveBlocksPerMultiprocessor(uintptr_t fn, char *context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
+static int64_t call_cuOccupancyMaxActiveBlocksPerMultiprocessor(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -855,7 +781,7 @@ static int64_t call_cuOccupancyMaxActiveBlocksPerMultiprocessor(uintptr_t fn, ch
 
 #cgo noescape call_cuLaunchKernel
 #cgo nocallback call_cuLaunchKernel
-static int64_t call_cuLaunchKernel(uintptr_t fn, char *context, uintptr_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t a4, uint32_t a5, uint32_t a6, uint32_t a7, uintptr_t a8, char * a9, char * a10) {
+static int64_t call_cuLaunchKernel(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t a4, uint32_t a5, uint32_t a6, uint32_t a7, uintptr_t a8, char * a9, char * a10) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -1042,7 +968,7 @@ func CtxSynchronize(context *dl.Context) dl.Status {
 	if fn == 0 {
 		return SymCtxSynchronize.Missing()
 	}
-	return SymCtxSynchronize.ReturnedIn(int64(C.call_cuCtxSynchronize(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)))))
+	return SymCtxSynchronize.ReturnedIn(int64(C.call_cuCtxSynchronize(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))))))
 }
 
 // CtxEnablePeerAccess calls cuCtxEnablePeerAccess.
@@ -1051,7 +977,7 @@ func CtxEnablePeerAccess(context *dl.Context, peerContext uintptr, flags uint32)
 	if fn == 0 {
 		return SymCtxEnablePeerAccess.Missing()
 	}
-	return SymCtxEnablePeerAccess.ReturnedIn(int64(C.call_cuCtxEnablePeerAccess(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(peerContext), C.uint32_t(flags))))
+	return SymCtxEnablePeerAccess.ReturnedIn(int64(C.call_cuCtxEnablePeerAccess(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(peerContext), C.uint32_t(flags))))
 }
 
 // CtxDisablePeerAccess calls cuCtxDisablePeerAccess.
@@ -1060,7 +986,7 @@ func CtxDisablePeerAccess(context *dl.Context, peerContext uintptr) dl.Status {
 	if fn == 0 {
 		return SymCtxDisablePeerAccess.Missing()
 	}
-	return SymCtxDisablePeerAccess.ReturnedIn(int64(C.call_cuCtxDisablePeerAccess(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(peerContext))))
+	return SymCtxDisablePeerAccess.ReturnedIn(int64(C.call_cuCtxDisablePeerAccess(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(peerContext))))
 }
 
 // CtxGetStreamPriorityRange calls cuCtxGetStreamPriorityRange.
@@ -1069,7 +995,7 @@ func CtxGetStreamPriorityRange(context *dl.Context, leastPriority *int32, greate
 	if fn == 0 {
 		return SymCtxGetStreamPriorityRange.Missing()
 	}
-	return SymCtxGetStreamPriorityRange.ReturnedIn(int64(C.call_cuCtxGetStreamPriorityRange(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(leastPriority)), (*C.char)(unsafe.Pointer(greatestPriority)))))
+	return SymCtxGetStreamPriorityRange.ReturnedIn(int64(C.call_cuCtxGetStreamPriorityRange(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(leastPriority)), (*C.char)(unsafe.Pointer(greatestPriority)))))
 }
 
 // StreamCreateWithPriority calls cuStreamCreateWithPriority.
@@ -1078,7 +1004,7 @@ func StreamCreateWithPriority(context *dl.Context, stream *uintptr, flags uint32
 	if fn == 0 {
 		return SymStreamCreateWithPriority.Missing()
 	}
-	return SymStreamCreateWithPriority.ReturnedIn(int64(C.call_cuStreamCreateWithPriority(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(stream)), C.uint32_t(flags), C.int32_t(priority))))
+	return SymStreamCreateWithPriority.ReturnedIn(int64(C.call_cuStreamCreateWithPriority(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(stream)), C.uint32_t(flags), C.int32_t(priority))))
 }
 
 // StreamDestroy calls cuStreamDestroy_v2.
@@ -1087,7 +1013,7 @@ func StreamDestroy(context *dl.Context, stream uintptr) dl.Status {
 	if fn == 0 {
 		return SymStreamDestroy.Missing()
 	}
-	return SymStreamDestroy.ReturnedIn(int64(C.call_cuStreamDestroy_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream))))
+	return SymStreamDestroy.ReturnedIn(int64(C.call_cuStreamDestroy_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream))))
 }
 
 // StreamQuery calls cuStreamQuery.
@@ -1096,7 +1022,7 @@ func StreamQuery(context *dl.Context, stream uintptr) dl.Status {
 	if fn == 0 {
 		return SymStreamQuery.Missing()
 	}
-	return SymStreamQuery.ReturnedIn(int64(C.call_cuStreamQuery(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream))))
+	return SymStreamQuery.ReturnedIn(int64(C.call_cuStreamQuery(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream))))
 }
 
 // StreamWaitEvent calls cuStreamWaitEvent.
@@ -1105,7 +1031,7 @@ func StreamWaitEvent(context *dl.Context, stream uintptr, event uintptr, flags u
 	if fn == 0 {
 		return SymStreamWaitEvent.Missing()
 	}
-	return SymStreamWaitEvent.ReturnedIn(int64(C.call_cuStreamWaitEvent(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), C.uintptr_t(event), C.uint32_t(flags))))
+	return SymStreamWaitEvent.ReturnedIn(int64(C.call_cuStreamWaitEvent(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(event), C.uint32_t(flags))))
 }
 
 // StreamGetPriority calls cuStreamGetPriority.
@@ -1114,7 +1040,7 @@ func StreamGetPriority(context *dl.Context, stream uintptr, priority *int32) dl.
 	if fn == 0 {
 		return SymStreamGetPriority.Missing()
 	}
-	return SymStreamGetPriority.ReturnedIn(int64(C.call_cuStreamGetPriority(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(priority)))))
+	return SymStreamGetPriority.ReturnedIn(int64(C.call_cuStreamGetPriority(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(priority)))))
 }
 
 // StreamIsCapturing calls cuStreamIsCapturing.
@@ -1123,7 +1049,7 @@ func StreamIsCapturing(context *dl.Context, stream uintptr, captureStatus *int32
 	if fn == 0 {
 		return SymStreamIsCapturing.Missing()
 	}
-	return SymStreamIsCapturing.ReturnedIn(int64(C.call_cuStreamIsCapturing(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(captureStatus)))))
+	return SymStreamIsCapturing.ReturnedIn(int64(C.call_cuStreamIsCapturing(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(captureStatus)))))
 }
 
 // StreamBeginCapture calls cuStreamBeginCapture_v2.
@@ -1132,7 +1058,7 @@ func StreamBeginCapture(context *dl.Context, stream uintptr, mode int32) dl.Stat
 	if fn == 0 {
 		return SymStreamBeginCapture.Missing()
 	}
-	return SymStreamBeginCapture.ReturnedIn(int64(C.call_cuStreamBeginCapture_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), C.int32_t(mode))))
+	return SymStreamBeginCapture.ReturnedIn(int64(C.call_cuStreamBeginCapture_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.int32_t(mode))))
 }
 
 // StreamEndCapture calls cuStreamEndCapture.
@@ -1141,7 +1067,7 @@ func StreamEndCapture(context *dl.Context, stream uintptr, graph *uintptr) dl.St
 	if fn == 0 {
 		return SymStreamEndCapture.Missing()
 	}
-	return SymStreamEndCapture.ReturnedIn(int64(C.call_cuStreamEndCapture(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(graph)))))
+	return SymStreamEndCapture.ReturnedIn(int64(C.call_cuStreamEndCapture(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(graph)))))
 }
 
 // GraphInstantiateWithFlags calls cuGraphInstantiateWithFlags.
@@ -1150,7 +1076,7 @@ func GraphInstantiateWithFlags(context *dl.Context, graphExec *uintptr, graph ui
 	if fn == 0 {
 		return SymGraphInstantiateWithFlags.Missing()
 	}
-	return SymGraphInstantiateWithFlags.ReturnedIn(int64(C.call_cuGraphInstantiateWithFlags(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(graphExec)), C.uintptr_t(graph), C.uint64_t(flags))))
+	return SymGraphInstantiateWithFlags.ReturnedIn(int64(C.call_cuGraphInstantiateWithFlags(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(graphExec)), C.uintptr_t(graph), C.uint64_t(flags))))
 }
 
 // GraphLaunch calls cuGraphLaunch.
@@ -1159,7 +1085,7 @@ func GraphLaunch(context *dl.Context, graphExec uintptr, stream uintptr) dl.Stat
 	if fn == 0 {
 		return SymGraphLaunch.Missing()
 	}
-	return SymGraphLaunch.ReturnedIn(int64(C.call_cuGraphLaunch(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(graphExec), C.uintptr_t(stream))))
+	return SymGraphLaunch.ReturnedIn(int64(C.call_cuGraphLaunch(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(graphExec), C.uintptr_t(stream))))
 }
 
 // GraphExecDestroy calls cuGraphExecDestroy.
@@ -1168,7 +1094,7 @@ func GraphExecDestroy(context *dl.Context, graphExec uintptr) dl.Status {
 	if fn == 0 {
 		return SymGraphExecDestroy.Missing()
 	}
-	return SymGraphExecDestroy.ReturnedIn(int64(C.call_cuGraphExecDestroy(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(graphExec))))
+	return SymGraphExecDestroy.ReturnedIn(int64(C.call_cuGraphExecDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(graphExec))))
 }
 
 // GraphDestroy calls cuGraphDestroy.
@@ -1177,7 +1103,7 @@ func GraphDestroy(context *dl.Context, graph uintptr) dl.Status {
 	if fn == 0 {
 		return SymGraphDestroy.Missing()
 	}
-	return SymGraphDestroy.ReturnedIn(int64(C.call_cuGraphDestroy(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(graph))))
+	return SymGraphDestroy.ReturnedIn(int64(C.call_cuGraphDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(graph))))
 }
 
 // StreamWriteValue32 calls cuStreamWriteValue32_v2.
@@ -1186,7 +1112,7 @@ func StreamWriteValue32(context *dl.Context, stream uintptr, addr uintptr, value
 	if fn == 0 {
 		return SymStreamWriteValue32.Missing()
 	}
-	return SymStreamWriteValue32.ReturnedIn(int64(C.call_cuStreamWriteValue32_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), C.uintptr_t(addr), C.uint32_t(value), C.uint32_t(flags))))
+	return SymStreamWriteValue32.ReturnedIn(int64(C.call_cuStreamWriteValue32_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint32_t(value), C.uint32_t(flags))))
 }
 
 // StreamWriteValue64 calls cuStreamWriteValue64_v2.
@@ -1195,7 +1121,7 @@ func StreamWriteValue64(context *dl.Context, stream uintptr, addr uintptr, value
 	if fn == 0 {
 		return SymStreamWriteValue64.Missing()
 	}
-	return SymStreamWriteValue64.ReturnedIn(int64(C.call_cuStreamWriteValue64_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), C.uintptr_t(addr), C.uint64_t(value), C.uint32_t(flags))))
+	return SymStreamWriteValue64.ReturnedIn(int64(C.call_cuStreamWriteValue64_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint64_t(value), C.uint32_t(flags))))
 }
 
 // StreamWaitValue32 calls cuStreamWaitValue32_v2.
@@ -1204,7 +1130,7 @@ func StreamWaitValue32(context *dl.Context, stream uintptr, addr uintptr, value 
 	if fn == 0 {
 		return SymStreamWaitValue32.Missing()
 	}
-	return SymStreamWaitValue32.ReturnedIn(int64(C.call_cuStreamWaitValue32_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), C.uintptr_t(addr), C.uint32_t(value), C.uint32_t(flags))))
+	return SymStreamWaitValue32.ReturnedIn(int64(C.call_cuStreamWaitValue32_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint32_t(value), C.uint32_t(flags))))
 }
 
 // StreamWaitValue64 calls cuStreamWaitValue64_v2.
@@ -1213,7 +1139,7 @@ func StreamWaitValue64(context *dl.Context, stream uintptr, addr uintptr, value 
 	if fn == 0 {
 		return SymStreamWaitValue64.Missing()
 	}
-	return SymStreamWaitValue64.ReturnedIn(int64(C.call_cuStreamWaitValue64_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(stream), C.uintptr_t(addr), C.uint64_t(value), C.uint32_t(flags))))
+	return SymStreamWaitValue64.ReturnedIn(int64(C.call_cuStreamWaitValue64_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint64_t(value), C.uint32_t(flags))))
 }
 
 // EventCreate calls cuEventCreate.
@@ -1222,7 +1148,7 @@ func EventCreate(context *dl.Context, event *uintptr, flags uint32) dl.Status {
 	if fn == 0 {
 		return SymEventCreate.Missing()
 	}
-	return SymEventCreate.ReturnedIn(int64(C.call_cuEventCreate(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(event)), C.uint32_t(flags))))
+	return SymEventCreate.ReturnedIn(int64(C.call_cuEventCreate(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(event)), C.uint32_t(flags))))
 }
 
 // EventDestroy calls cuEventDestroy_v2.
@@ -1231,7 +1157,7 @@ func EventDestroy(context *dl.Context, event uintptr) dl.Status {
 	if fn == 0 {
 		return SymEventDestroy.Missing()
 	}
-	return SymEventDestroy.ReturnedIn(int64(C.call_cuEventDestroy_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(event))))
+	return SymEventDestroy.ReturnedIn(int64(C.call_cuEventDestroy_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(event))))
 }
 
 // EventRecord calls cuEventRecord.
@@ -1240,7 +1166,7 @@ func EventRecord(context *dl.Context, event uintptr, stream uintptr) dl.Status {
 	if fn == 0 {
 		return SymEventRecord.Missing()
 	}
-	return SymEventRecord.ReturnedIn(int64(C.call_cuEventRecord(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(event), C.uintptr_t(stream))))
+	return SymEventRecord.ReturnedIn(int64(C.call_cuEventRecord(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(event), C.uintptr_t(stream))))
 }
 
 // EventQuery calls cuEventQuery.
@@ -1249,7 +1175,7 @@ func EventQuery(context *dl.Context, event uintptr) dl.Status {
 	if fn == 0 {
 		return SymEventQuery.Missing()
 	}
-	return SymEventQuery.ReturnedIn(int64(C.call_cuEventQuery(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(event))))
+	return SymEventQuery.ReturnedIn(int64(C.call_cuEventQuery(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(event))))
 }
 
 // EventElapsedTime calls cuEventElapsedTime.
@@ -1258,7 +1184,7 @@ func EventElapsedTime(context *dl.Context, ms *float32, start uintptr, end uintp
 	if fn == 0 {
 		return SymEventElapsedTime.Missing()
 	}
-	return SymEventElapsedTime.ReturnedIn(int64(C.call_cuEventElapsedTime(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(ms)), C.uintptr_t(start), C.uintptr_t(end))))
+	return SymEventElapsedTime.ReturnedIn(int64(C.call_cuEventElapsedTime(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(ms)), C.uintptr_t(start), C.uintptr_t(end))))
 }
 
 // MemAlloc calls cuMemAlloc_v2.
@@ -1267,7 +1193,7 @@ func MemAlloc(context *dl.Context, dptr *uintptr, bytes uint64) dl.Status {
 	if fn == 0 {
 		return SymMemAlloc.Missing()
 	}
-	return SymMemAlloc.ReturnedIn(int64(C.call_cuMemAlloc_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(dptr)), C.uint64_t(bytes))))
+	return SymMemAlloc.ReturnedIn(int64(C.call_cuMemAlloc_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(dptr)), C.uint64_t(bytes))))
 }
 
 // MemFree calls cuMemFree_v2.
@@ -1276,7 +1202,7 @@ func MemFree(context *dl.Context, dptr uintptr) dl.Status {
 	if fn == 0 {
 		return SymMemFree.Missing()
 	}
-	return SymMemFree.ReturnedIn(int64(C.call_cuMemFree_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dptr))))
+	return SymMemFree.ReturnedIn(int64(C.call_cuMemFree_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dptr))))
 }
 
 // MemAllocAsync calls cuMemAllocAsync.
@@ -1285,7 +1211,7 @@ func MemAllocAsync(context *dl.Context, dptr *uintptr, bytes uint64, stream uint
 	if fn == 0 {
 		return SymMemAllocAsync.Missing()
 	}
-	return SymMemAllocAsync.ReturnedIn(int64(C.call_cuMemAllocAsync(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(dptr)), C.uint64_t(bytes), C.uintptr_t(stream))))
+	return SymMemAllocAsync.ReturnedIn(int64(C.call_cuMemAllocAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(dptr)), C.uint64_t(bytes), C.uintptr_t(stream))))
 }
 
 // MemFreeAsync calls cuMemFreeAsync.
@@ -1294,7 +1220,7 @@ func MemFreeAsync(context *dl.Context, dptr uintptr, stream uintptr) dl.Status {
 	if fn == 0 {
 		return SymMemFreeAsync.Missing()
 	}
-	return SymMemFreeAsync.ReturnedIn(int64(C.call_cuMemFreeAsync(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dptr), C.uintptr_t(stream))))
+	return SymMemFreeAsync.ReturnedIn(int64(C.call_cuMemFreeAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dptr), C.uintptr_t(stream))))
 }
 
 // MemGetInfo calls cuMemGetInfo_v2.
@@ -1303,7 +1229,7 @@ func MemGetInfo(context *dl.Context, free *uint64, total *uint64) dl.Status {
 	if fn == 0 {
 		return SymMemGetInfo.Missing()
 	}
-	return SymMemGetInfo.ReturnedIn(int64(C.call_cuMemGetInfo_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(free)), (*C.char)(unsafe.Pointer(total)))))
+	return SymMemGetInfo.ReturnedIn(int64(C.call_cuMemGetInfo_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(free)), (*C.char)(unsafe.Pointer(total)))))
 }
 
 // MemGetAddressRange calls cuMemGetAddressRange_v2.
@@ -1312,7 +1238,7 @@ func MemGetAddressRange(context *dl.Context, pbase *uintptr, psize *uint64, dptr
 	if fn == 0 {
 		return SymMemGetAddressRange.Missing()
 	}
-	return SymMemGetAddressRange.ReturnedIn(int64(C.call_cuMemGetAddressRange_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(pbase)), (*C.char)(unsafe.Pointer(psize)), C.uintptr_t(dptr))))
+	return SymMemGetAddressRange.ReturnedIn(int64(C.call_cuMemGetAddressRange_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pbase)), (*C.char)(unsafe.Pointer(psize)), C.uintptr_t(dptr))))
 }
 
 // MemHostAlloc calls cuMemHostAlloc.
@@ -1321,7 +1247,7 @@ func MemHostAlloc(context *dl.Context, pp *uintptr, bytes uint64, flags uint32) 
 	if fn == 0 {
 		return SymMemHostAlloc.Missing()
 	}
-	return SymMemHostAlloc.ReturnedIn(int64(C.call_cuMemHostAlloc(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(pp)), C.uint64_t(bytes), C.uint32_t(flags))))
+	return SymMemHostAlloc.ReturnedIn(int64(C.call_cuMemHostAlloc(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pp)), C.uint64_t(bytes), C.uint32_t(flags))))
 }
 
 // MemFreeHost calls cuMemFreeHost.
@@ -1330,7 +1256,7 @@ func MemFreeHost(context *dl.Context, p uintptr) dl.Status {
 	if fn == 0 {
 		return SymMemFreeHost.Missing()
 	}
-	return SymMemFreeHost.ReturnedIn(int64(C.call_cuMemFreeHost(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(p))))
+	return SymMemFreeHost.ReturnedIn(int64(C.call_cuMemFreeHost(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(p))))
 }
 
 // MemHostGetDevicePointer calls cuMemHostGetDevicePointer_v2.
@@ -1339,7 +1265,7 @@ func MemHostGetDevicePointer(context *dl.Context, pdptr *uintptr, p uintptr, fla
 	if fn == 0 {
 		return SymMemHostGetDevicePointer.Missing()
 	}
-	return SymMemHostGetDevicePointer.ReturnedIn(int64(C.call_cuMemHostGetDevicePointer_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(pdptr)), C.uintptr_t(p), C.uint32_t(flags))))
+	return SymMemHostGetDevicePointer.ReturnedIn(int64(C.call_cuMemHostGetDevicePointer_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pdptr)), C.uintptr_t(p), C.uint32_t(flags))))
 }
 
 // PointerGetAttribute calls cuPointerGetAttribute.
@@ -1348,7 +1274,7 @@ func PointerGetAttribute(context *dl.Context, data unsafe.Pointer, attribute int
 	if fn == 0 {
 		return SymPointerGetAttribute.Missing()
 	}
-	return SymPointerGetAttribute.ReturnedIn(int64(C.call_cuPointerGetAttribute(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(data), C.int32_t(attribute), C.uintptr_t(ptr))))
+	return SymPointerGetAttribute.ReturnedIn(int64(C.call_cuPointerGetAttribute(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(data), C.int32_t(attribute), C.uintptr_t(ptr))))
 }
 
 // MemcpyAsync calls cuMemcpyAsync.
@@ -1357,7 +1283,7 @@ func MemcpyAsync(context *dl.Context, dst uintptr, src uintptr, bytes uint64, st
 	if fn == 0 {
 		return SymMemcpyAsync.Missing()
 	}
-	return SymMemcpyAsync.ReturnedIn(int64(C.call_cuMemcpyAsync(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dst), C.uintptr_t(src), C.uint64_t(bytes), C.uintptr_t(stream))))
+	return SymMemcpyAsync.ReturnedIn(int64(C.call_cuMemcpyAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dst), C.uintptr_t(src), C.uint64_t(bytes), C.uintptr_t(stream))))
 }
 
 // MemcpyPeerAsync calls cuMemcpyPeerAsync.
@@ -1366,7 +1292,7 @@ func MemcpyPeerAsync(context *dl.Context, dstDevice uintptr, dstContext uintptr,
 	if fn == 0 {
 		return SymMemcpyPeerAsync.Missing()
 	}
-	return SymMemcpyPeerAsync.ReturnedIn(int64(C.call_cuMemcpyPeerAsync(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dstDevice), C.uintptr_t(dstContext), C.uintptr_t(srcDevice), C.uintptr_t(srcContext), C.uint64_t(bytes), C.uintptr_t(stream))))
+	return SymMemcpyPeerAsync.ReturnedIn(int64(C.call_cuMemcpyPeerAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uintptr_t(dstContext), C.uintptr_t(srcDevice), C.uintptr_t(srcContext), C.uint64_t(bytes), C.uintptr_t(stream))))
 }
 
 // MemsetD8Async calls cuMemsetD8Async.
@@ -1375,7 +1301,7 @@ func MemsetD8Async(context *dl.Context, dstDevice uintptr, value byte, n uint64,
 	if fn == 0 {
 		return SymMemsetD8Async.Missing()
 	}
-	return SymMemsetD8Async.ReturnedIn(int64(C.call_cuMemsetD8Async(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dstDevice), C.uint8_t(value), C.uint64_t(n), C.uintptr_t(stream))))
+	return SymMemsetD8Async.ReturnedIn(int64(C.call_cuMemsetD8Async(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uint8_t(value), C.uint64_t(n), C.uintptr_t(stream))))
 }
 
 // MemsetD16Async calls cuMemsetD16Async.
@@ -1384,7 +1310,7 @@ func MemsetD16Async(context *dl.Context, dstDevice uintptr, value uint16, n uint
 	if fn == 0 {
 		return SymMemsetD16Async.Missing()
 	}
-	return SymMemsetD16Async.ReturnedIn(int64(C.call_cuMemsetD16Async(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dstDevice), C.uint16_t(value), C.uint64_t(n), C.uintptr_t(stream))))
+	return SymMemsetD16Async.ReturnedIn(int64(C.call_cuMemsetD16Async(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uint16_t(value), C.uint64_t(n), C.uintptr_t(stream))))
 }
 
 // MemsetD32Async calls cuMemsetD32Async.
@@ -1393,7 +1319,7 @@ func MemsetD32Async(context *dl.Context, dstDevice uintptr, value uint32, n uint
 	if fn == 0 {
 		return SymMemsetD32Async.Missing()
 	}
-	return SymMemsetD32Async.ReturnedIn(int64(C.call_cuMemsetD32Async(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dstDevice), C.uint32_t(value), C.uint64_t(n), C.uintptr_t(stream))))
+	return SymMemsetD32Async.ReturnedIn(int64(C.call_cuMemsetD32Async(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uint32_t(value), C.uint64_t(n), C.uintptr_t(stream))))
 }
 
 // IpcGetMemHandle calls cuIpcGetMemHandle.
@@ -1402,7 +1328,7 @@ func IpcGetMemHandle(context *dl.Context, handle *IPCMemHandle, dptr uintptr) dl
 	if fn == 0 {
 		return SymIpcGetMemHandle.Missing()
 	}
-	return SymIpcGetMemHandle.ReturnedIn(int64(C.call_cuIpcGetMemHandle(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(dptr))))
+	return SymIpcGetMemHandle.ReturnedIn(int64(C.call_cuIpcGetMemHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(dptr))))
 }
 
 // IpcOpenMemHandle calls cuIpcOpenMemHandle_v2.
@@ -1411,7 +1337,7 @@ func IpcOpenMemHandle(context *dl.Context, pdptr *uintptr, handle IPCMemHandle, 
 	if fn == 0 {
 		return SymIpcOpenMemHandle.Missing()
 	}
-	return SymIpcOpenMemHandle.ReturnedIn(int64(C.call_cuIpcOpenMemHandle_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(pdptr)), (*C.char)(unsafe.Pointer(&handle)), C.uint32_t(flags))))
+	return SymIpcOpenMemHandle.ReturnedIn(int64(C.call_cuIpcOpenMemHandle_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pdptr)), (*C.char)(unsafe.Pointer(&handle)), C.uint32_t(flags))))
 }
 
 // IpcCloseMemHandle calls cuIpcCloseMemHandle.
@@ -1420,7 +1346,7 @@ func IpcCloseMemHandle(context *dl.Context, dptr uintptr) dl.Status {
 	if fn == 0 {
 		return SymIpcCloseMemHandle.Missing()
 	}
-	return SymIpcCloseMemHandle.ReturnedIn(int64(C.call_cuIpcCloseMemHandle(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(dptr))))
+	return SymIpcCloseMemHandle.ReturnedIn(int64(C.call_cuIpcCloseMemHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dptr))))
 }
 
 // IpcGetEventHandle calls cuIpcGetEventHandle.
@@ -1429,7 +1355,7 @@ func IpcGetEventHandle(context *dl.Context, handle *IPCEventHandle, event uintpt
 	if fn == 0 {
 		return SymIpcGetEventHandle.Missing()
 	}
-	return SymIpcGetEventHandle.ReturnedIn(int64(C.call_cuIpcGetEventHandle(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(event))))
+	return SymIpcGetEventHandle.ReturnedIn(int64(C.call_cuIpcGetEventHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(event))))
 }
 
 // IpcOpenEventHandle calls cuIpcOpenEventHandle.
@@ -1438,7 +1364,7 @@ func IpcOpenEventHandle(context *dl.Context, event *uintptr, handle IPCEventHand
 	if fn == 0 {
 		return SymIpcOpenEventHandle.Missing()
 	}
-	return SymIpcOpenEventHandle.ReturnedIn(int64(C.call_cuIpcOpenEventHandle(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(event)), (*C.char)(unsafe.Pointer(&handle)))))
+	return SymIpcOpenEventHandle.ReturnedIn(int64(C.call_cuIpcOpenEventHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(event)), (*C.char)(unsafe.Pointer(&handle)))))
 }
 
 // MemGetAllocationGranularity calls cuMemGetAllocationGranularity.
@@ -1447,7 +1373,7 @@ func MemGetAllocationGranularity(context *dl.Context, granularity *uint64, prop 
 	if fn == 0 {
 		return SymMemGetAllocationGranularity.Missing()
 	}
-	return SymMemGetAllocationGranularity.ReturnedIn(int64(C.call_cuMemGetAllocationGranularity(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(granularity)), (*C.char)(unsafe.Pointer(prop)), C.int32_t(option))))
+	return SymMemGetAllocationGranularity.ReturnedIn(int64(C.call_cuMemGetAllocationGranularity(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(granularity)), (*C.char)(unsafe.Pointer(prop)), C.int32_t(option))))
 }
 
 // MemCreate calls cuMemCreate.
@@ -1456,7 +1382,7 @@ func MemCreate(context *dl.Context, handle *uintptr, size uint64, prop *Allocati
 	if fn == 0 {
 		return SymMemCreate.Missing()
 	}
-	return SymMemCreate.ReturnedIn(int64(C.call_cuMemCreate(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(handle)), C.uint64_t(size), (*C.char)(unsafe.Pointer(prop)), C.uint64_t(flags))))
+	return SymMemCreate.ReturnedIn(int64(C.call_cuMemCreate(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uint64_t(size), (*C.char)(unsafe.Pointer(prop)), C.uint64_t(flags))))
 }
 
 // MemRelease calls cuMemRelease.
@@ -1465,7 +1391,7 @@ func MemRelease(context *dl.Context, handle uintptr) dl.Status {
 	if fn == 0 {
 		return SymMemRelease.Missing()
 	}
-	return SymMemRelease.ReturnedIn(int64(C.call_cuMemRelease(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(handle))))
+	return SymMemRelease.ReturnedIn(int64(C.call_cuMemRelease(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(handle))))
 }
 
 // MemAddressReserve calls cuMemAddressReserve.
@@ -1474,7 +1400,7 @@ func MemAddressReserve(context *dl.Context, ptr *uintptr, size uint64, alignment
 	if fn == 0 {
 		return SymMemAddressReserve.Missing()
 	}
-	return SymMemAddressReserve.ReturnedIn(int64(C.call_cuMemAddressReserve(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(ptr)), C.uint64_t(size), C.uint64_t(alignment), C.uintptr_t(addr), C.uint64_t(flags))))
+	return SymMemAddressReserve.ReturnedIn(int64(C.call_cuMemAddressReserve(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(ptr)), C.uint64_t(size), C.uint64_t(alignment), C.uintptr_t(addr), C.uint64_t(flags))))
 }
 
 // MemAddressFree calls cuMemAddressFree.
@@ -1483,7 +1409,7 @@ func MemAddressFree(context *dl.Context, ptr uintptr, size uint64) dl.Status {
 	if fn == 0 {
 		return SymMemAddressFree.Missing()
 	}
-	return SymMemAddressFree.ReturnedIn(int64(C.call_cuMemAddressFree(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(ptr), C.uint64_t(size))))
+	return SymMemAddressFree.ReturnedIn(int64(C.call_cuMemAddressFree(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size))))
 }
 
 // MemMap calls cuMemMap.
@@ -1492,7 +1418,7 @@ func MemMap(context *dl.Context, ptr uintptr, size uint64, offset uint64, handle
 	if fn == 0 {
 		return SymMemMap.Missing()
 	}
-	return SymMemMap.ReturnedIn(int64(C.call_cuMemMap(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(ptr), C.uint64_t(size), C.uint64_t(offset), C.uintptr_t(handle), C.uint64_t(flags))))
+	return SymMemMap.ReturnedIn(int64(C.call_cuMemMap(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size), C.uint64_t(offset), C.uintptr_t(handle), C.uint64_t(flags))))
 }
 
 // MemUnmap calls cuMemUnmap.
@@ -1501,7 +1427,7 @@ func MemUnmap(context *dl.Context, ptr uintptr, size uint64) dl.Status {
 	if fn == 0 {
 		return SymMemUnmap.Missing()
 	}
-	return SymMemUnmap.ReturnedIn(int64(C.call_cuMemUnmap(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(ptr), C.uint64_t(size))))
+	return SymMemUnmap.ReturnedIn(int64(C.call_cuMemUnmap(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size))))
 }
 
 // MemSetAccess calls cuMemSetAccess.
@@ -1510,7 +1436,7 @@ func MemSetAccess(context *dl.Context, ptr uintptr, size uint64, desc *AccessDes
 	if fn == 0 {
 		return SymMemSetAccess.Missing()
 	}
-	return SymMemSetAccess.ReturnedIn(int64(C.call_cuMemSetAccess(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(ptr), C.uint64_t(size), (*C.char)(unsafe.Pointer(desc)), C.uint64_t(count))))
+	return SymMemSetAccess.ReturnedIn(int64(C.call_cuMemSetAccess(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size), (*C.char)(unsafe.Pointer(desc)), C.uint64_t(count))))
 }
 
 // MemExportToShareableHandle calls cuMemExportToShareableHandle.
@@ -1519,7 +1445,7 @@ func MemExportToShareableHandle(context *dl.Context, shareableHandle unsafe.Poin
 	if fn == 0 {
 		return SymMemExportToShareableHandle.Missing()
 	}
-	return SymMemExportToShareableHandle.ReturnedIn(int64(C.call_cuMemExportToShareableHandle(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(shareableHandle), C.uintptr_t(handle), C.int32_t(handleType), C.uint64_t(flags))))
+	return SymMemExportToShareableHandle.ReturnedIn(int64(C.call_cuMemExportToShareableHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(shareableHandle), C.uintptr_t(handle), C.int32_t(handleType), C.uint64_t(flags))))
 }
 
 // MemImportFromShareableHandle calls cuMemImportFromShareableHandle.
@@ -1528,7 +1454,7 @@ func MemImportFromShareableHandle(context *dl.Context, handle *uintptr, osHandle
 	if fn == 0 {
 		return SymMemImportFromShareableHandle.Missing()
 	}
-	return SymMemImportFromShareableHandle.ReturnedIn(int64(C.call_cuMemImportFromShareableHandle(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(osHandle), C.int32_t(shHandleType))))
+	return SymMemImportFromShareableHandle.ReturnedIn(int64(C.call_cuMemImportFromShareableHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(osHandle), C.int32_t(shHandleType))))
 }
 
 // MulticastGetGranularity calls cuMulticastGetGranularity.
@@ -1537,7 +1463,7 @@ func MulticastGetGranularity(context *dl.Context, granularity *uint64, prop *Mul
 	if fn == 0 {
 		return SymMulticastGetGranularity.Missing()
 	}
-	return SymMulticastGetGranularity.ReturnedIn(int64(C.call_cuMulticastGetGranularity(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(granularity)), (*C.char)(unsafe.Pointer(prop)), C.int32_t(option))))
+	return SymMulticastGetGranularity.ReturnedIn(int64(C.call_cuMulticastGetGranularity(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(granularity)), (*C.char)(unsafe.Pointer(prop)), C.int32_t(option))))
 }
 
 // MulticastCreate calls cuMulticastCreate.
@@ -1546,7 +1472,7 @@ func MulticastCreate(context *dl.Context, mcHandle *uintptr, prop *MulticastProp
 	if fn == 0 {
 		return SymMulticastCreate.Missing()
 	}
-	return SymMulticastCreate.ReturnedIn(int64(C.call_cuMulticastCreate(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(mcHandle)), (*C.char)(unsafe.Pointer(prop)))))
+	return SymMulticastCreate.ReturnedIn(int64(C.call_cuMulticastCreate(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(mcHandle)), (*C.char)(unsafe.Pointer(prop)))))
 }
 
 // MulticastAddDevice calls cuMulticastAddDevice.
@@ -1555,7 +1481,7 @@ func MulticastAddDevice(context *dl.Context, mcHandle uintptr, dev int32) dl.Sta
 	if fn == 0 {
 		return SymMulticastAddDevice.Missing()
 	}
-	return SymMulticastAddDevice.ReturnedIn(int64(C.call_cuMulticastAddDevice(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(mcHandle), C.int32_t(dev))))
+	return SymMulticastAddDevice.ReturnedIn(int64(C.call_cuMulticastAddDevice(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(mcHandle), C.int32_t(dev))))
 }
 
 // MulticastBindMem calls cuMulticastBindMem.
@@ -1564,7 +1490,7 @@ func MulticastBindMem(context *dl.Context, mcHandle uintptr, mcOffset uint64, me
 	if fn == 0 {
 		return SymMulticastBindMem.Missing()
 	}
-	return SymMulticastBindMem.ReturnedIn(int64(C.call_cuMulticastBindMem(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(mcHandle), C.uint64_t(mcOffset), C.uintptr_t(memHandle), C.uint64_t(memOffset), C.uint64_t(size), C.uint64_t(flags))))
+	return SymMulticastBindMem.ReturnedIn(int64(C.call_cuMulticastBindMem(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(mcHandle), C.uint64_t(mcOffset), C.uintptr_t(memHandle), C.uint64_t(memOffset), C.uint64_t(size), C.uint64_t(flags))))
 }
 
 // MulticastUnbind calls cuMulticastUnbind.
@@ -1573,7 +1499,7 @@ func MulticastUnbind(context *dl.Context, mcHandle uintptr, dev int32, mcOffset 
 	if fn == 0 {
 		return SymMulticastUnbind.Missing()
 	}
-	return SymMulticastUnbind.ReturnedIn(int64(C.call_cuMulticastUnbind(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(mcHandle), C.int32_t(dev), C.uint64_t(mcOffset), C.uint64_t(size))))
+	return SymMulticastUnbind.ReturnedIn(int64(C.call_cuMulticastUnbind(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(mcHandle), C.int32_t(dev), C.uint64_t(mcOffset), C.uint64_t(size))))
 }
 
 // ModuleLoadDataEx calls cuModuleLoadDataEx.
@@ -1582,7 +1508,7 @@ func ModuleLoadDataEx(context *dl.Context, module *uintptr, image unsafe.Pointer
 	if fn == 0 {
 		return SymModuleLoadDataEx.Missing()
 	}
-	return SymModuleLoadDataEx.ReturnedIn(int64(C.call_cuModuleLoadDataEx(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(module)), (*C.char)(image), C.uint32_t(numOptions), (*C.char)(unsafe.Pointer(options)), (*C.char)(unsafe.Pointer(optionValues)))))
+	return SymModuleLoadDataEx.ReturnedIn(int64(C.call_cuModuleLoadDataEx(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(module)), (*C.char)(image), C.uint32_t(numOptions), (*C.char)(unsafe.Pointer(options)), (*C.char)(unsafe.Pointer(optionValues)))))
 }
 
 // ModuleUnload calls cuModuleUnload.
@@ -1591,7 +1517,7 @@ func ModuleUnload(context *dl.Context, module uintptr) dl.Status {
 	if fn == 0 {
 		return SymModuleUnload.Missing()
 	}
-	return SymModuleUnload.ReturnedIn(int64(C.call_cuModuleUnload(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(module))))
+	return SymModuleUnload.ReturnedIn(int64(C.call_cuModuleUnload(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(module))))
 }
 
 // ModuleGetFunction calls cuModuleGetFunction.
@@ -1600,7 +1526,7 @@ func ModuleGetFunction(context *dl.Context, kernel *uintptr, module uintptr, nam
 	if fn == 0 {
 		return SymModuleGetFunction.Missing()
 	}
-	return SymModuleGetFunction.ReturnedIn(int64(C.call_cuModuleGetFunction(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(kernel)), C.uintptr_t(module), (*C.char)(unsafe.Pointer(name)))))
+	return SymModuleGetFunction.ReturnedIn(int64(C.call_cuModuleGetFunction(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(kernel)), C.uintptr_t(module), (*C.char)(unsafe.Pointer(name)))))
 }
 
 // FuncGetParamInfo calls cuFuncGetParamInfo.
@@ -1609,7 +1535,7 @@ func FuncGetParamInfo(context *dl.Context, kernel uintptr, paramIndex uint64, pa
 	if fn == 0 {
 		return SymFuncGetParamInfo.Missing()
 	}
-	return SymFuncGetParamInfo.ReturnedIn(int64(C.call_cuFuncGetParamInfo(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(kernel), C.uint64_t(paramIndex), (*C.char)(unsafe.Pointer(paramOffset)), (*C.char)(unsafe.Pointer(paramSize)))))
+	return SymFuncGetParamInfo.ReturnedIn(int64(C.call_cuFuncGetParamInfo(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(kernel), C.uint64_t(paramIndex), (*C.char)(unsafe.Pointer(paramOffset)), (*C.char)(unsafe.Pointer(paramSize)))))
 }
 
 // FuncGetAttribute calls cuFuncGetAttribute.
@@ -1618,7 +1544,7 @@ func FuncGetAttribute(context *dl.Context, value *int32, attrib int32, kernel ui
 	if fn == 0 {
 		return SymFuncGetAttribute.Missing()
 	}
-	return SymFuncGetAttribute.ReturnedIn(int64(C.call_cuFuncGetAttribute(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(value)), C.int32_t(attrib), C.uintptr_t(kernel))))
+	return SymFuncGetAttribute.ReturnedIn(int64(C.call_cuFuncGetAttribute(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(value)), C.int32_t(attrib), C.uintptr_t(kernel))))
 }
 
 // FuncSetAttribute calls cuFuncSetAttribute.
@@ -1627,7 +1553,7 @@ func FuncSetAttribute(context *dl.Context, kernel uintptr, attrib int32, value i
 	if fn == 0 {
 		return SymFuncSetAttribute.Missing()
 	}
-	return SymFuncSetAttribute.ReturnedIn(int64(C.call_cuFuncSetAttribute(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(kernel), C.int32_t(attrib), C.int32_t(value))))
+	return SymFuncSetAttribute.ReturnedIn(int64(C.call_cuFuncSetAttribute(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(kernel), C.int32_t(attrib), C.int32_t(value))))
 }
 
 // OccupancyMaxActiveBlocksPerMultiprocessor calls cuOccupancyMaxActiveBlocksPerMultiprocessor.
@@ -1636,7 +1562,7 @@ func OccupancyMaxActiveBlocksPerMultiprocessor(context *dl.Context, numBlocks *i
 	if fn == 0 {
 		return SymOccupancyMaxActiveBlocksPerMultiprocessor.Missing()
 	}
-	return SymOccupancyMaxActiveBlocksPerMultiprocessor.ReturnedIn(int64(C.call_cuOccupancyMaxActiveBlocksPerMultiprocessor(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(numBlocks)), C.uintptr_t(kernel), C.int32_t(blockSize), C.uint64_t(dynamicSMemSize))))
+	return SymOccupancyMaxActiveBlocksPerMultiprocessor.ReturnedIn(int64(C.call_cuOccupancyMaxActiveBlocksPerMultiprocessor(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(numBlocks)), C.uintptr_t(kernel), C.int32_t(blockSize), C.uint64_t(dynamicSMemSize))))
 }
 
 // LaunchKernel calls cuLaunchKernel.
@@ -1645,5 +1571,5 @@ func LaunchKernel(context *dl.Context, f uintptr, gridDimX uint32, gridDimY uint
 	if fn == 0 {
 		return SymLaunchKernel.Missing()
 	}
-	return SymLaunchKernel.ReturnedIn(int64(C.call_cuLaunchKernel(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(f), C.uint32_t(gridDimX), C.uint32_t(gridDimY), C.uint32_t(gridDimZ), C.uint32_t(blockDimX), C.uint32_t(blockDimY), C.uint32_t(blockDimZ), C.uint32_t(sharedMemBytes), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(kernelParams)), (*C.char)(unsafe.Pointer(extra)))))
+	return SymLaunchKernel.ReturnedIn(int64(C.call_cuLaunchKernel(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(f), C.uint32_t(gridDimX), C.uint32_t(gridDimY), C.uint32_t(gridDimZ), C.uint32_t(blockDimX), C.uint32_t(blockDimY), C.uint32_t(blockDimZ), C.uint32_t(sharedMemBytes), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(kernelParams)), (*C.char)(unsafe.Pointer(extra)))))
 }

@@ -68,7 +68,8 @@ func (s *Symbol) ReturnedIn(codes int64) Status {
 	return s.Returned(int32(codes))
 }
 
-// Context is a CUDA context as shims read it. A nil *Context leaves the thread's as it is.
+// Context is a CUDA context as shims read it, in memory from New.
+// A nil *Context leaves the thread's as it is.
 type Context struct {
 	Get, Set uintptr // cuCtxGetCurrent and cuCtxSetCurrent
 	Handle   uintptr

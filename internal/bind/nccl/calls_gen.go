@@ -20,14 +20,10 @@ static inline void leave(const scope *s, uintptr_t outer) {
 typedef struct { uint8_t words[128]; } by_value_UniqueID;
 typedef struct { uint64_t words[6]; } by_value_Config;
 
-#cgo noescape call_ncclGetErrorString
-#cgo nocallback call_ncclGetErrorString
 static const char * call_ncclGetErrorString(uintptr_t fn, int32_t a0) {
 	return ((const char * (*)(int32_t))fn)(a0);
 }
 
-#cgo noescape call_ncclGetLastError
-#cgo nocallback call_ncclGetLastError
 static const char * call_ncclGetLastError(uintptr_t fn, uintptr_t a0) {
 	return ((const char * (*)(uintptr_t))fn)(a0);
 }
@@ -44,21 +40,17 @@ static int32_t call_ncclGetUniqueId(uintptr_t fn, char * a0) {
 	return ((int32_t (*)(void *))fn)(a0);
 }
 
-#cgo noescape call_ncclGroupStart
-#cgo nocallback call_ncclGroupStart
 static int32_t call_ncclGroupStart(uintptr_t fn) {
 	return ((int32_t (*)(void))fn)();
 }
 
-#cgo noescape call_ncclGroupEnd
-#cgo nocallback call_ncclGroupEnd
 static int32_t call_ncclGroupEnd(uintptr_t fn) {
 	return ((int32_t (*)(void))fn)();
 }
 
 #cgo noescape call_ncclCommInitRankConfig
 #cgo nocallback call_ncclCommInitRankConfig
-static int64_t call_ncclCommInitRankConfig(uintptr_t fn, char *context, char * a0, int32_t a1, char * a2, int32_t a3, char * a4) {
+static int64_t call_ncclCommInitRankConfig(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, char * a2, int32_t a3, char * a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -69,7 +61,7 @@ static int64_t call_ncclCommInitRankConfig(uintptr_t fn, char *context, char * a
 
 #cgo noescape call_ncclCommInitAll
 #cgo nocallback call_ncclCommInitAll
-static int64_t call_ncclCommInitAll(uintptr_t fn, char *context, char * a0, int32_t a1, char * a2) {
+static int64_t call_ncclCommInitAll(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, char * a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -80,7 +72,7 @@ static int64_t call_ncclCommInitAll(uintptr_t fn, char *context, char * a0, int3
 
 #cgo noescape call_ncclCommSplit
 #cgo nocallback call_ncclCommSplit
-static int64_t call_ncclCommSplit(uintptr_t fn, char *context, uintptr_t a0, int32_t a1, int32_t a2, char * a3, char * a4) {
+static int64_t call_ncclCommSplit(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, int32_t a2, char * a3, char * a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -91,7 +83,7 @@ static int64_t call_ncclCommSplit(uintptr_t fn, char *context, uintptr_t a0, int
 
 #cgo noescape call_ncclCommShrink
 #cgo nocallback call_ncclCommShrink
-static int64_t call_ncclCommShrink(uintptr_t fn, char *context, uintptr_t a0, char * a1, int32_t a2, char * a3, char * a4, int32_t a5) {
+static int64_t call_ncclCommShrink(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1, int32_t a2, char * a3, char * a4, int32_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -100,9 +92,7 @@ static int64_t call_ncclCommShrink(uintptr_t fn, char *context, uintptr_t a0, ch
 	return status;
 }
 
-#cgo noescape call_ncclCommRevoke
-#cgo nocallback call_ncclCommRevoke
-static int64_t call_ncclCommRevoke(uintptr_t fn, char *context, uintptr_t a0, int32_t a1) {
+static int64_t call_ncclCommRevoke(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -111,9 +101,7 @@ static int64_t call_ncclCommRevoke(uintptr_t fn, char *context, uintptr_t a0, in
 	return status;
 }
 
-#cgo noescape call_ncclCommFinalize
-#cgo nocallback call_ncclCommFinalize
-static int64_t call_ncclCommFinalize(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_ncclCommFinalize(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -122,9 +110,7 @@ static int64_t call_ncclCommFinalize(uintptr_t fn, char *context, uintptr_t a0) 
 	return status;
 }
 
-#cgo noescape call_ncclCommDestroy
-#cgo nocallback call_ncclCommDestroy
-static int64_t call_ncclCommDestroy(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_ncclCommDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -133,9 +119,7 @@ static int64_t call_ncclCommDestroy(uintptr_t fn, char *context, uintptr_t a0) {
 	return status;
 }
 
-#cgo noescape call_ncclCommAbort
-#cgo nocallback call_ncclCommAbort
-static int64_t call_ncclCommAbort(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_ncclCommAbort(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -162,9 +146,7 @@ static int32_t call_ncclCommUserRank(uintptr_t fn, uintptr_t a0, char * a1) {
 	return ((int32_t (*)(uintptr_t, void *))fn)(a0, a1);
 }
 
-#cgo noescape call_ncclAllReduce
-#cgo nocallback call_ncclAllReduce
-static int64_t call_ncclAllReduce(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static int64_t call_ncclAllReduce(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -173,9 +155,7 @@ static int64_t call_ncclAllReduce(uintptr_t fn, char *context, uintptr_t a0, uin
 	return status;
 }
 
-#cgo noescape call_ncclReduce
-#cgo nocallback call_ncclReduce
-static int64_t call_ncclReduce(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, int32_t a5, uintptr_t a6, uintptr_t a7) {
+static int64_t call_ncclReduce(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, int32_t a5, uintptr_t a6, uintptr_t a7) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -184,9 +164,7 @@ static int64_t call_ncclReduce(uintptr_t fn, char *context, uintptr_t a0, uintpt
 	return status;
 }
 
-#cgo noescape call_ncclReduceScatter
-#cgo nocallback call_ncclReduceScatter
-static int64_t call_ncclReduceScatter(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static int64_t call_ncclReduceScatter(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -195,9 +173,7 @@ static int64_t call_ncclReduceScatter(uintptr_t fn, char *context, uintptr_t a0,
 	return status;
 }
 
-#cgo noescape call_ncclBroadcast
-#cgo nocallback call_ncclBroadcast
-static int64_t call_ncclBroadcast(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static int64_t call_ncclBroadcast(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -206,9 +182,7 @@ static int64_t call_ncclBroadcast(uintptr_t fn, char *context, uintptr_t a0, uin
 	return status;
 }
 
-#cgo noescape call_ncclAllGather
-#cgo nocallback call_ncclAllGather
-static int64_t call_ncclAllGather(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static int64_t call_ncclAllGather(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -217,9 +191,7 @@ static int64_t call_ncclAllGather(uintptr_t fn, char *context, uintptr_t a0, uin
 	return status;
 }
 
-#cgo noescape call_ncclAlltoAll
-#cgo nocallback call_ncclAlltoAll
-static int64_t call_ncclAlltoAll(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static int64_t call_ncclAlltoAll(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -228,9 +200,7 @@ static int64_t call_ncclAlltoAll(uintptr_t fn, char *context, uintptr_t a0, uint
 	return status;
 }
 
-#cgo noescape call_ncclGather
-#cgo nocallback call_ncclGather
-static int64_t call_ncclGather(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static int64_t call_ncclGather(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -239,9 +209,7 @@ static int64_t call_ncclGather(uintptr_t fn, char *context, uintptr_t a0, uintpt
 	return status;
 }
 
-#cgo noescape call_ncclScatter
-#cgo nocallback call_ncclScatter
-static int64_t call_ncclScatter(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static int64_t call_ncclScatter(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -250,9 +218,7 @@ static int64_t call_ncclScatter(uintptr_t fn, char *context, uintptr_t a0, uintp
 	return status;
 }
 
-#cgo noescape call_ncclSend
-#cgo nocallback call_ncclSend
-static int64_t call_ncclSend(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static int64_t call_ncclSend(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -261,9 +227,7 @@ static int64_t call_ncclSend(uintptr_t fn, char *context, uintptr_t a0, uint64_t
 	return status;
 }
 
-#cgo noescape call_ncclRecv
-#cgo nocallback call_ncclRecv
-static int64_t call_ncclRecv(uintptr_t fn, char *context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static int64_t call_ncclRecv(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -274,7 +238,7 @@ static int64_t call_ncclRecv(uintptr_t fn, char *context, uintptr_t a0, uint64_t
 
 #cgo noescape call_ncclRedOpCreatePreMulSum
 #cgo nocallback call_ncclRedOpCreatePreMulSum
-static int64_t call_ncclRedOpCreatePreMulSum(uintptr_t fn, char *context, char * a0, uintptr_t a1, int32_t a2, int32_t a3, uintptr_t a4) {
+static int64_t call_ncclRedOpCreatePreMulSum(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, int32_t a3, uintptr_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -283,9 +247,7 @@ static int64_t call_ncclRedOpCreatePreMulSum(uintptr_t fn, char *context, char *
 	return status;
 }
 
-#cgo noescape call_ncclRedOpDestroy
-#cgo nocallback call_ncclRedOpDestroy
-static int64_t call_ncclRedOpDestroy(uintptr_t fn, char *context, int32_t a0, uintptr_t a1) {
+static int64_t call_ncclRedOpDestroy(uintptr_t fn, uintptr_t context, int32_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -296,7 +258,7 @@ static int64_t call_ncclRedOpDestroy(uintptr_t fn, char *context, int32_t a0, ui
 
 #cgo noescape call_ncclMemAlloc
 #cgo nocallback call_ncclMemAlloc
-static int64_t call_ncclMemAlloc(uintptr_t fn, char *context, char * a0, uint64_t a1) {
+static int64_t call_ncclMemAlloc(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -305,9 +267,7 @@ static int64_t call_ncclMemAlloc(uintptr_t fn, char *context, char * a0, uint64_
 	return status;
 }
 
-#cgo noescape call_ncclMemFree
-#cgo nocallback call_ncclMemFree
-static int64_t call_ncclMemFree(uintptr_t fn, char *context, uintptr_t a0) {
+static int64_t call_ncclMemFree(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -318,7 +278,7 @@ static int64_t call_ncclMemFree(uintptr_t fn, char *context, uintptr_t a0) {
 
 #cgo noescape call_ncclCommRegister
 #cgo nocallback call_ncclCommRegister
-static int64_t call_ncclCommRegister(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3) {
+static int64_t call_ncclCommRegister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -327,9 +287,7 @@ static int64_t call_ncclCommRegister(uintptr_t fn, char *context, uintptr_t a0, 
 	return status;
 }
 
-#cgo noescape call_ncclCommDeregister
-#cgo nocallback call_ncclCommDeregister
-static int64_t call_ncclCommDeregister(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1) {
+static int64_t call_ncclCommDeregister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -340,7 +298,7 @@ static int64_t call_ncclCommDeregister(uintptr_t fn, char *context, uintptr_t a0
 
 #cgo noescape call_ncclCommWindowRegister
 #cgo nocallback call_ncclCommWindowRegister
-static int64_t call_ncclCommWindowRegister(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3, int32_t a4) {
+static int64_t call_ncclCommWindowRegister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3, int32_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -349,9 +307,7 @@ static int64_t call_ncclCommWindowRegister(uintptr_t fn, char *context, uintptr_
 	return status;
 }
 
-#cgo noescape call_ncclCommWindowDeregister
-#cgo nocallback call_ncclCommWindowDeregister
-static int64_t call_ncclCommWindowDeregister(uintptr_t fn, char *context, uintptr_t a0, uintptr_t a1) {
+static int64_t call_ncclCommWindowDeregister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -445,7 +401,7 @@ func CommInitRankConfig(context *dl.Context, comm *uintptr, size int32, id Uniqu
 	if fn == 0 {
 		return SymCommInitRankConfig.Missing()
 	}
-	return SymCommInitRankConfig.ReturnedIn(int64(C.call_ncclCommInitRankConfig(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(comm)), C.int32_t(size), (*C.char)(unsafe.Pointer(&id)), C.int32_t(rank), (*C.char)(unsafe.Pointer(config)))))
+	return SymCommInitRankConfig.ReturnedIn(int64(C.call_ncclCommInitRankConfig(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(comm)), C.int32_t(size), (*C.char)(unsafe.Pointer(&id)), C.int32_t(rank), (*C.char)(unsafe.Pointer(config)))))
 }
 
 // CommInitAll calls ncclCommInitAll.
@@ -454,7 +410,7 @@ func CommInitAll(context *dl.Context, comms *uintptr, size int32, devices *int32
 	if fn == 0 {
 		return SymCommInitAll.Missing()
 	}
-	return SymCommInitAll.ReturnedIn(int64(C.call_ncclCommInitAll(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(comms)), C.int32_t(size), (*C.char)(unsafe.Pointer(devices)))))
+	return SymCommInitAll.ReturnedIn(int64(C.call_ncclCommInitAll(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(comms)), C.int32_t(size), (*C.char)(unsafe.Pointer(devices)))))
 }
 
 // CommSplit calls ncclCommSplit.
@@ -463,7 +419,7 @@ func CommSplit(context *dl.Context, comm uintptr, color int32, key int32, child 
 	if fn == 0 {
 		return SymCommSplit.Missing()
 	}
-	return SymCommSplit.ReturnedIn(int64(C.call_ncclCommSplit(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm), C.int32_t(color), C.int32_t(key), (*C.char)(unsafe.Pointer(child)), (*C.char)(unsafe.Pointer(config)))))
+	return SymCommSplit.ReturnedIn(int64(C.call_ncclCommSplit(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.int32_t(color), C.int32_t(key), (*C.char)(unsafe.Pointer(child)), (*C.char)(unsafe.Pointer(config)))))
 }
 
 // CommShrink calls ncclCommShrink.
@@ -472,7 +428,7 @@ func CommShrink(context *dl.Context, comm uintptr, exclude *int32, count int32, 
 	if fn == 0 {
 		return SymCommShrink.Missing()
 	}
-	return SymCommShrink.ReturnedIn(int64(C.call_ncclCommShrink(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm), (*C.char)(unsafe.Pointer(exclude)), C.int32_t(count), (*C.char)(unsafe.Pointer(child)), (*C.char)(unsafe.Pointer(config)), C.int32_t(flags))))
+	return SymCommShrink.ReturnedIn(int64(C.call_ncclCommShrink(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), (*C.char)(unsafe.Pointer(exclude)), C.int32_t(count), (*C.char)(unsafe.Pointer(child)), (*C.char)(unsafe.Pointer(config)), C.int32_t(flags))))
 }
 
 // CommRevoke calls ncclCommRevoke.
@@ -481,7 +437,7 @@ func CommRevoke(context *dl.Context, comm uintptr, flags int32) dl.Status {
 	if fn == 0 {
 		return SymCommRevoke.Missing()
 	}
-	return SymCommRevoke.ReturnedIn(int64(C.call_ncclCommRevoke(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm), C.int32_t(flags))))
+	return SymCommRevoke.ReturnedIn(int64(C.call_ncclCommRevoke(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.int32_t(flags))))
 }
 
 // CommFinalize calls ncclCommFinalize.
@@ -490,7 +446,7 @@ func CommFinalize(context *dl.Context, comm uintptr) dl.Status {
 	if fn == 0 {
 		return SymCommFinalize.Missing()
 	}
-	return SymCommFinalize.ReturnedIn(int64(C.call_ncclCommFinalize(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm))))
+	return SymCommFinalize.ReturnedIn(int64(C.call_ncclCommFinalize(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm))))
 }
 
 // CommDestroy calls ncclCommDestroy.
@@ -499,7 +455,7 @@ func CommDestroy(context *dl.Context, comm uintptr) dl.Status {
 	if fn == 0 {
 		return SymCommDestroy.Missing()
 	}
-	return SymCommDestroy.ReturnedIn(int64(C.call_ncclCommDestroy(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm))))
+	return SymCommDestroy.ReturnedIn(int64(C.call_ncclCommDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm))))
 }
 
 // CommAbort calls ncclCommAbort.
@@ -508,7 +464,7 @@ func CommAbort(context *dl.Context, comm uintptr) dl.Status {
 	if fn == 0 {
 		return SymCommAbort.Missing()
 	}
-	return SymCommAbort.ReturnedIn(int64(C.call_ncclCommAbort(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm))))
+	return SymCommAbort.ReturnedIn(int64(C.call_ncclCommAbort(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm))))
 }
 
 // CommGetAsyncError calls ncclCommGetAsyncError.
@@ -544,7 +500,7 @@ func AllReduce(context *dl.Context, send uintptr, recv uintptr, count uint64, da
 	if fn == 0 {
 		return SymAllReduce.Missing()
 	}
-	return SymAllReduce.ReturnedIn(int64(C.call_ncclAllReduce(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymAllReduce.ReturnedIn(int64(C.call_ncclAllReduce(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Reduce calls ncclReduce.
@@ -553,7 +509,7 @@ func Reduce(context *dl.Context, send uintptr, recv uintptr, count uint64, datat
 	if fn == 0 {
 		return SymReduce.Missing()
 	}
-	return SymReduce.ReturnedIn(int64(C.call_ncclReduce(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymReduce.ReturnedIn(int64(C.call_ncclReduce(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // ReduceScatter calls ncclReduceScatter.
@@ -562,7 +518,7 @@ func ReduceScatter(context *dl.Context, send uintptr, recv uintptr, count uint64
 	if fn == 0 {
 		return SymReduceScatter.Missing()
 	}
-	return SymReduceScatter.ReturnedIn(int64(C.call_ncclReduceScatter(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymReduceScatter.ReturnedIn(int64(C.call_ncclReduceScatter(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Broadcast calls ncclBroadcast.
@@ -571,7 +527,7 @@ func Broadcast(context *dl.Context, send uintptr, recv uintptr, count uint64, da
 	if fn == 0 {
 		return SymBroadcast.Missing()
 	}
-	return SymBroadcast.ReturnedIn(int64(C.call_ncclBroadcast(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymBroadcast.ReturnedIn(int64(C.call_ncclBroadcast(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // AllGather calls ncclAllGather.
@@ -580,7 +536,7 @@ func AllGather(context *dl.Context, send uintptr, recv uintptr, count uint64, da
 	if fn == 0 {
 		return SymAllGather.Missing()
 	}
-	return SymAllGather.ReturnedIn(int64(C.call_ncclAllGather(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymAllGather.ReturnedIn(int64(C.call_ncclAllGather(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // AlltoAll calls ncclAlltoAll.
@@ -589,7 +545,7 @@ func AlltoAll(context *dl.Context, send uintptr, recv uintptr, count uint64, dat
 	if fn == 0 {
 		return SymAlltoAll.Missing()
 	}
-	return SymAlltoAll.ReturnedIn(int64(C.call_ncclAlltoAll(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymAlltoAll.ReturnedIn(int64(C.call_ncclAlltoAll(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Gather calls ncclGather.
@@ -598,7 +554,7 @@ func Gather(context *dl.Context, send uintptr, recv uintptr, count uint64, datat
 	if fn == 0 {
 		return SymGather.Missing()
 	}
-	return SymGather.ReturnedIn(int64(C.call_ncclGather(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymGather.ReturnedIn(int64(C.call_ncclGather(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Scatter calls ncclScatter.
@@ -607,7 +563,7 @@ func Scatter(context *dl.Context, send uintptr, recv uintptr, count uint64, data
 	if fn == 0 {
 		return SymScatter.Missing()
 	}
-	return SymScatter.ReturnedIn(int64(C.call_ncclScatter(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymScatter.ReturnedIn(int64(C.call_ncclScatter(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Send calls ncclSend.
@@ -616,7 +572,7 @@ func Send(context *dl.Context, send uintptr, count uint64, datatype int32, peer 
 	if fn == 0 {
 		return SymSend.Missing()
 	}
-	return SymSend.ReturnedIn(int64(C.call_ncclSend(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(send), C.uint64_t(count), C.int32_t(datatype), C.int32_t(peer), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymSend.ReturnedIn(int64(C.call_ncclSend(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uint64_t(count), C.int32_t(datatype), C.int32_t(peer), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Recv calls ncclRecv.
@@ -625,7 +581,7 @@ func Recv(context *dl.Context, recv uintptr, count uint64, datatype int32, peer 
 	if fn == 0 {
 		return SymRecv.Missing()
 	}
-	return SymRecv.ReturnedIn(int64(C.call_ncclRecv(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(peer), C.uintptr_t(comm), C.uintptr_t(stream))))
+	return SymRecv.ReturnedIn(int64(C.call_ncclRecv(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(peer), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // RedOpCreatePreMulSum calls ncclRedOpCreatePreMulSum.
@@ -634,7 +590,7 @@ func RedOpCreatePreMulSum(context *dl.Context, op *int32, scalar uintptr, dataty
 	if fn == 0 {
 		return SymRedOpCreatePreMulSum.Missing()
 	}
-	return SymRedOpCreatePreMulSum.ReturnedIn(int64(C.call_ncclRedOpCreatePreMulSum(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(op)), C.uintptr_t(scalar), C.int32_t(datatype), C.int32_t(residence), C.uintptr_t(comm))))
+	return SymRedOpCreatePreMulSum.ReturnedIn(int64(C.call_ncclRedOpCreatePreMulSum(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(op)), C.uintptr_t(scalar), C.int32_t(datatype), C.int32_t(residence), C.uintptr_t(comm))))
 }
 
 // RedOpDestroy calls ncclRedOpDestroy.
@@ -643,7 +599,7 @@ func RedOpDestroy(context *dl.Context, op int32, comm uintptr) dl.Status {
 	if fn == 0 {
 		return SymRedOpDestroy.Missing()
 	}
-	return SymRedOpDestroy.ReturnedIn(int64(C.call_ncclRedOpDestroy(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.int32_t(op), C.uintptr_t(comm))))
+	return SymRedOpDestroy.ReturnedIn(int64(C.call_ncclRedOpDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.int32_t(op), C.uintptr_t(comm))))
 }
 
 // MemAlloc calls ncclMemAlloc.
@@ -652,7 +608,7 @@ func MemAlloc(context *dl.Context, addr *uintptr, bytes uint64) dl.Status {
 	if fn == 0 {
 		return SymMemAlloc.Missing()
 	}
-	return SymMemAlloc.ReturnedIn(int64(C.call_ncclMemAlloc(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), (*C.char)(unsafe.Pointer(addr)), C.uint64_t(bytes))))
+	return SymMemAlloc.ReturnedIn(int64(C.call_ncclMemAlloc(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(addr)), C.uint64_t(bytes))))
 }
 
 // MemFree calls ncclMemFree.
@@ -661,7 +617,7 @@ func MemFree(context *dl.Context, addr uintptr) dl.Status {
 	if fn == 0 {
 		return SymMemFree.Missing()
 	}
-	return SymMemFree.ReturnedIn(int64(C.call_ncclMemFree(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(addr))))
+	return SymMemFree.ReturnedIn(int64(C.call_ncclMemFree(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(addr))))
 }
 
 // CommRegister calls ncclCommRegister.
@@ -670,7 +626,7 @@ func CommRegister(context *dl.Context, comm uintptr, addr uintptr, bytes uint64,
 	if fn == 0 {
 		return SymCommRegister.Missing()
 	}
-	return SymCommRegister.ReturnedIn(int64(C.call_ncclCommRegister(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm), C.uintptr_t(addr), C.uint64_t(bytes), (*C.char)(unsafe.Pointer(handle)))))
+	return SymCommRegister.ReturnedIn(int64(C.call_ncclCommRegister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(addr), C.uint64_t(bytes), (*C.char)(unsafe.Pointer(handle)))))
 }
 
 // CommDeregister calls ncclCommDeregister.
@@ -679,7 +635,7 @@ func CommDeregister(context *dl.Context, comm uintptr, handle uintptr) dl.Status
 	if fn == 0 {
 		return SymCommDeregister.Missing()
 	}
-	return SymCommDeregister.ReturnedIn(int64(C.call_ncclCommDeregister(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm), C.uintptr_t(handle))))
+	return SymCommDeregister.ReturnedIn(int64(C.call_ncclCommDeregister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(handle))))
 }
 
 // CommWindowRegister calls ncclCommWindowRegister.
@@ -688,7 +644,7 @@ func CommWindowRegister(context *dl.Context, comm uintptr, addr uintptr, bytes u
 	if fn == 0 {
 		return SymCommWindowRegister.Missing()
 	}
-	return SymCommWindowRegister.ReturnedIn(int64(C.call_ncclCommWindowRegister(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm), C.uintptr_t(addr), C.uint64_t(bytes), (*C.char)(unsafe.Pointer(window)), C.int32_t(flags))))
+	return SymCommWindowRegister.ReturnedIn(int64(C.call_ncclCommWindowRegister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(addr), C.uint64_t(bytes), (*C.char)(unsafe.Pointer(window)), C.int32_t(flags))))
 }
 
 // CommWindowDeregister calls ncclCommWindowDeregister.
@@ -697,5 +653,5 @@ func CommWindowDeregister(context *dl.Context, comm uintptr, window uintptr) dl.
 	if fn == 0 {
 		return SymCommWindowDeregister.Missing()
 	}
-	return SymCommWindowDeregister.ReturnedIn(int64(C.call_ncclCommWindowDeregister(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(context)), C.uintptr_t(comm), C.uintptr_t(window))))
+	return SymCommWindowDeregister.ReturnedIn(int64(C.call_ncclCommWindowDeregister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(window))))
 }

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	spinFor  = 200 * time.Microsecond // most GPU work ends sooner than a sleep would
+	spinFor  = 200 * time.Microsecond // most GPU work ends sooner than a pause would
 	maxSleep = time.Millisecond
 )
 
@@ -25,8 +25,12 @@ func Until(ctx context.Context, done func() (bool, error)) error {
 		if start.IsZero() {
 			start = time.Now()
 		}
-		if waited := time.Since(start); waited > spinFor {
-			time.Sleep(min(waited/16, maxSleep))
+		// Each pause adds at most a sixteenth to the wait.
+		switch waited := time.Since(start); {
+		case waited/16 >= maxSleep:
+			time.Sleep(maxSleep)
+		case waited > spinFor:
+			pause(waited / 16)
 		}
 	}
 }
