@@ -35,7 +35,7 @@ func Of[T Element](s []T) Buffer {
 // goroutine stacks, which move, so that Addr stays true.
 var (
 	never   bool
-	escaped unsafe.Pointer
+	escaped unsafe.Pointer //nolint:unused // only the compiler looks at it
 )
 
 // Elements returns the slice behind a host buffer. T must match the buffer's

@@ -45,3 +45,12 @@ type worded struct {
 
 func (e *worded) Error() string   { return e.text }
 func (e *worded) Unwrap() []error { return e.kinds }
+
+// Blame returns an error that reads as err, and is a RankError for a world rank.
+// With a negative rank it returns err.
+func Blame(rank int, err error) error {
+	if rank < 0 {
+		return err
+	}
+	return Worded(err.Error(), &RankError{Rank: rank, Err: err})
+}

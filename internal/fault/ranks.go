@@ -36,3 +36,25 @@ func Ranks(ranks []int) string {
 	}
 	return text
 }
+
+// Join returns an error that wraps all of errs, or nil if there are none. Its
+// text has one line for the ranks that say the same.
+func Join(errs []*RankError) error {
+	if len(errs) == 0 {
+		return nil
+	}
+	var texts []string
+	ranks := map[string][]int{}
+	wrapped := make([]error, len(errs))
+	for i, err := range errs {
+		text := err.Err.Error()
+		if ranks[text] == nil {
+			texts = append(texts, text)
+		}
+		ranks[text], wrapped[i] = append(ranks[text], err.Rank), err
+	}
+	for i, text := range texts {
+		texts[i] = Ranks(ranks[text]) + ": " + text
+	}
+	return Worded(strings.Join(texts, "\n"), wrapped...)
+}

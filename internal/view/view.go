@@ -99,6 +99,12 @@ func (v View) Segment() *Segment {
 	return v.note.segment
 }
 
+// Untagged returns the same bytes as ordinary memory, outside any segment.
+func (v View) Untagged() View {
+	v.note = nil
+	return v
+}
+
 // Overlaps reports whether the two views share a byte.
 func (v View) Overlaps(w View) bool {
 	return v.device == w.device && v.bytes > 0 && w.bytes > 0 &&
