@@ -1,0 +1,93 @@
+package control
+
+import (
+	"encoding/binary"
+	"math"
+	"math/big"
+	"math/bits"
+)
+
+// FactKind says what a Fact is about.
+type FactKind uint8
+
+// The kinds of fact. Each holds for a set of ranks.
+const (
+	// Left: they closed the team, having finished the collectives up to Seq.
+	// Last is not zero if that cut calls short. Text follows "rank 3".
+	Left FactKind = iota
+	// Lost: they went without a goodbye. Text follows "rank 3".
+	Lost
+	// Status: they have reached collective Seq, and Text says what they called.
+	Status
+	// Refused: they refused the collectives Seq to Last. A later run of
+	// refusals supersedes it: every rank has then got past this one.
+	Refused
+	// Broken: they broke the communicator, for Reason. The first one stands.
+	Broken
+	// Aborted: they aborted the group. The first one stands.
+	Aborted
+	factKinds
+)
+
+// Fact is something that every member should come to know.
+type Fact struct {
+	Kind      FactKind
+	Reason    uint8
+	Seq, Last uint64
+	Peer      int // a member, where the kind needs one
+	Text      string
+}
+
+// maxFactText is the most bytes of a fact's text; the rest is cut.
+const maxFactText = 16 << 10
+
+// news is a fact and the ranks that it holds for. The set is never changed.
+type news struct {
+	Fact
+	ranks *big.Int
+}
+
+func only(rank int) *big.Int { return new(big.Int).SetBit(new(big.Int), rank, 1) }
+
+func listRanks(set *big.Int) []int {
+	var ranks []int
+	for i, word := range set.Bits() {
+		for w := uint(word); w != 0; w &= w - 1 {
+			ranks = append(ranks, i*bits.UintSize+bits.TrailingZeros(w))
+		}
+	}
+	return ranks
+}
+
+func encodeNews(all []news) []byte {
+	var b []byte
+	for _, n := range all {
+		for _, v := range []uint64{uint64(n.Kind), uint64(n.Reason), n.Seq, n.Last, uint64(n.Peer)} {
+			b = binary.AppendUvarint(b, v)
+		}
+		b = appendBytes(b, []byte(n.Text[:min(len(n.Text), maxFactText)]))
+		b = appendBytes(b, n.ranks.Bytes())
+	}
+	return b
+}
+
+// decodeNews reads the news of a team of the given size.
+func decodeNews(data []byte, size int) ([]news, error) {
+	var all []news
+	d := decoder{rest: data}
+	for d.more() {
+		n := news{Fact{
+			Kind:   FactKind(d.number(uint64(factKinds - 1))),
+			Reason: uint8(d.number(math.MaxUint8)),
+			Seq:    d.number(math.MaxUint64),
+			Last:   d.number(math.MaxUint64),
+			Peer:   int(d.number(uint64(size - 1))),
+			Text:   string(d.bytes(maxFactText)),
+		}, new(big.Int).SetBytes(d.bytes((size + 7) / 8))}
+		if n.ranks.Sign() == 0 || n.ranks.BitLen() > size {
+			return nil, errMalformed
+		}
+		all = append(all, n)
+	}
+	return all, d.err
+}

@@ -1,0 +1,233 @@
+package control
+
+import (
+	"cmp"
+	"maps"
+	"math/big"
+	"slices"
+	"time"
+)
+
+// News waits a moment before it is passed on, so that what many ranks learn at
+// once travels as one message. Goodbyes and refusals are part of healthy jobs,
+// and wait longer.
+const (
+	urgentDelay  = time.Millisecond
+	routineDelay = 20 * time.Millisecond
+)
+
+// Announce records a fact about a member and spreads it. It does not call onNews.
+func (t *Team) Announce(f Fact, rank int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.learn(news{f, only(rank)})
+}
+
+// Departures returns the Left or Lost fact of each member that is gone, or nil.
+func (t *Team) Departures() map[int]Fact {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.departed) == 0 {
+		return nil
+	}
+	return maps.Clone(t.departed)
+}
+
+// The returns the one Refused, Broken or Aborted fact, and the lowest rank that it holds for.
+func (t *Team) The(kind FactKind) (f Fact, rank int, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if f, ok = t.single[kind]; ok {
+		rank = int(t.facts[f].TrailingZeroBits())
+	}
+	return f, rank, ok
+}
+
+// Census returns the Status facts, each with its ranks.
+func (t *Team) Census() map[Fact][]int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	census := map[Fact][]int{}
+	for f, ranks := range t.facts {
+		if f.Kind == Status {
+			census[f] = listRanks(ranks)
+		}
+	}
+	return census
+}
+
+// receive takes gossip or a request for it.
+func (t *Team) receive(world int, m message) {
+	from, member := t.RankOf(world)
+	if !member {
+		return
+	}
+	if m.channel == watch {
+		t.watchedBy(from)
+		return
+	}
+	all, ok := m.Object.([]news)
+	if !ok {
+		var err error
+		if all, err = decodeNews(m.Data, len(t.members)); err != nil {
+			t.lose(world, "sent a "+err.Error())
+			return
+		}
+	}
+	t.hear(from, all, slices.ContainsFunc(all, func(n news) bool { return n.Kind == Left && n.ranks.Bit(from) == 1 }))
+}
+
+func (t *Team) watchedBy(rank int) {
+	t.mu.Lock()
+	t.audience[rank] = true
+	left := t.left
+	t.mu.Unlock()
+	if !left {
+		t.retell()
+		return
+	}
+	// The request crossed Leave, which may already have picked whom to tell.
+	go func() {
+		t.sending.Lock()
+		defer t.sending.Unlock()
+		t.node.deliver(t.members[rank], message{team: t.id, channel: watch})
+	}()
+}
+
+func (t *Team) lose(world int, fate string) {
+	if rank, member := t.RankOf(world); member {
+		t.hear(rank, []news{{Fact{Kind: Lost, Text: fate}, only(rank)}}, true)
+	}
+}
+
+// hear takes news from a member, and whether that is its last word.
+func (t *Team) hear(from int, all []news, last bool) {
+	t.mu.Lock()
+	changed := false
+	for _, n := range all {
+		changed = t.learn(n) || changed
+	}
+	if last {
+		t.silent[from] = true
+		t.wake()
+	}
+	t.mu.Unlock()
+	if changed {
+		t.onNews()
+	}
+}
+
+// learn merges news into the facts, and reports whether any of it was new.
+func (t *Team) learn(n news) bool {
+	if t.left || !t.admit(n.Fact) {
+		return false
+	}
+	known := t.facts[n.Fact]
+	if known == nil {
+		known = new(big.Int)
+	}
+	fresh := new(big.Int).AndNot(n.ranks, known)
+	if n.Kind == Left || n.Kind == Lost {
+		for _, rank := range listRanks(fresh) {
+			// A goodbye says more than a lost connection, whichever came first.
+			if old, gone := t.departed[rank]; rank == t.rank || gone && (old.Kind == Left || n.Kind == Lost) {
+				fresh.SetBit(fresh, rank, 0)
+			} else {
+				t.departed[rank] = n.Fact
+			}
+		}
+	}
+	if fresh.Sign() == 0 {
+		return false
+	}
+	t.facts[n.Fact] = fresh.Or(fresh, known)
+	t.unsent[n.Fact] = true
+	if n.Kind == Left || n.Kind == Refused {
+		t.flushIn(routineDelay)
+	} else {
+		t.flushIn(urgentDelay)
+	}
+	t.wake()
+	return true
+}
+
+// admit keeps one fact of each kind that has only one.
+func (t *Team) admit(f Fact) bool {
+	if f.Kind < Refused {
+		return true
+	}
+	old, have := t.single[f.Kind]
+	if have && old != f {
+		if f.Kind != Refused || cmp.Or(cmp.Compare(f.Seq, old.Seq), cmp.Compare(f.Last, old.Last)) <= 0 {
+			return false
+		}
+		delete(t.facts, old)
+		delete(t.unsent, old)
+	}
+	t.single[f.Kind] = f
+	return true
+}
+
+// retell spreads all facts again, for a new member of the audience.
+func (t *Team) retell() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for f := range t.facts {
+		t.unsent[f] = true
+		t.flushIn(urgentDelay)
+	}
+}
+
+func (t *Team) flushIn(d time.Duration) {
+	at := time.Now().Add(d)
+	if t.left || !t.flushAt.IsZero() && t.flushAt.Before(at) {
+		return
+	}
+	t.flushAt = at
+	if t.timer == nil {
+		t.timer = time.AfterFunc(d, t.Flush)
+	} else {
+		t.timer.Reset(d)
+	}
+}
+
+// Flush passes on all news now, as a rank that may be about to exit should.
+func (t *Team) Flush() {
+	t.sending.Lock()
+	defer t.sending.Unlock()
+	t.mu.Lock()
+	pending := t.takeUnsent()
+	var to []int
+	for rank := range t.audience {
+		if !t.silent[rank] {
+			to = append(to, t.members[rank])
+		}
+	}
+	t.mu.Unlock()
+	if len(pending) > 0 {
+		t.node.tell(to, t.id, pending)
+	}
+}
+
+func (t *Team) takeUnsent() []news {
+	var pending []news
+	for f := range t.unsent {
+		pending = append(pending, news{f, t.facts[f]})
+	}
+	clear(t.unsent)
+	t.flushAt = time.Time{}
+	return pending
+}
+
+// tell sends news to world ranks.
+func (n *Node) tell(to []int, team uint64, all []news) {
+	m := message{team: team, channel: gossip}
+	if n.inProcess {
+		m.Object = all
+	} else {
+		m.Data = encodeNews(all)
+	}
+	for _, rank := range to {
+		n.transport.send(rank, m)
+	}
+}

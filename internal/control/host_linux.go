@@ -1,0 +1,308 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/goccl/goccl/internal/fault"
+)
+
+const (
+	// bulletinEvery is how often waiting guests hear who is missing, if that changed.
+	bulletinEvery = 50 * time.Millisecond
+	// regretTime is how long rank 0 stays to tell late guests why the meeting is off.
+	regretTime = 2 * time.Second
+	// tidyTimeout bounds the removal of keys, and the last words to guests.
+	tidyTimeout = 2 * time.Second
+)
+
+// reception is rank 0's side of Meet.
+type reception struct {
+	*attendee
+	invitation invitation
+	open       context.Context // ends when the meeting is over
+	events     chan event
+	guests     map[*conn]*card
+	byRank     map[int]*card
+	reachedAt  netip.Addr // by guests from other machines
+}
+
+// event is a guest's card, or the end of its connection, or with no connection a fault of ours.
+type event struct {
+	conn *conn
+	card card
+	err  error
+}
+
+func (a *attendee) host(ctx context.Context) ([]entry, error) {
+	door, err := listenLocal()
+	if err != nil {
+		return nil, fmt.Errorf("listening for the other ranks: %w", err)
+	}
+	open, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	r := &reception{
+		attendee: a, open: open, events: make(chan event),
+		invitation: invitation{random(32), a.card.Kernel, door.Addr().String()},
+		guests:     map[*conn]*card{}, byRank: map[int]*card{0: &a.card},
+	}
+	a.sockets.credentials = newCredentials(r.invitation.Token, a.Secret)
+	defer door.Close()
+	go r.admit(door)
+
+	withdraw := r.invite(ctx)
+	table, f := r.gather(ctx)
+	if f != nil {
+		r.tellAll(bulletin{Failure: f})
+		r.regret(ctx, f)
+		withdraw()
+		return nil, f.err()
+	}
+	withdraw()
+	door.Close()
+	r.tellAll(bulletin{Table: table})
+	return table, nil
+}
+
+// invite publishes the invitation, and opens to the network if a guest asks.
+func (r *reception) invite(ctx context.Context) (withdraw func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	keys := []string{invitationKey}
+	var inviting sync.WaitGroup
+	inviting.Go(func() {
+		record, _ := json.Marshal(r.invitation) // this type cannot fail
+		err := r.Store.Set(ctx, invitationKey, record)
+		if err == nil {
+			_, err = r.Store.Get(ctx, r.invitation.key("knock"))
+		}
+		if err == nil {
+			keys = append(keys, r.invitation.key("knock"), r.invitation.key("door"))
+			err = r.openToNetwork(ctx)
+		}
+		if err != nil && ctx.Err() == nil {
+			select {
+			case r.events <- event{err: fmt.Errorf("inviting the other ranks: %w", err)}:
+			case <-ctx.Done():
+			}
+		}
+	})
+	return func() {
+		cancel()
+		inviting.Wait()
+		ctx, cancel := context.WithTimeout(r.open, tidyTimeout)
+		defer cancel()
+		for _, key := range keys {
+			_ = r.Store.Delete(ctx, key) // a stale key does no harm
+		}
+		if r.Gathered != nil {
+			r.Gathered()
+		}
+	}
+}
+
+func (r *reception) openToNetwork(ctx context.Context) error {
+	addresses, err := r.interfaceAddresses()
+	if err != nil {
+		return err
+	}
+	var hosts []string
+	bind := ""
+	switch {
+	case r.Interface != "":
+		addresses = addresses[:1]
+		bind = addresses[0].String()
+	case r.Host != "":
+		hosts = []string{r.Host}
+	}
+	door, err := net.Listen("tcp", net.JoinHostPort(bind, "0"))
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(r.open, func() { door.Close() })
+	go r.admit(door)
+
+	for _, ip := range addresses {
+		hosts = append(hosts, ip.String())
+	}
+	for i, host := range hosts {
+		hosts[i] = net.JoinHostPort(host, strconv.Itoa(door.Addr().(*net.TCPAddr).Port))
+	}
+	record, _ := json.Marshal(hosts) // strings cannot fail
+	return r.Store.Set(ctx, r.invitation.key("door"), record)
+}
+
+func (r *reception) admit(door net.Listener) {
+	serve(r.open, door, r.sockets.credentials, meeting, r.LinkTimeout, func(c *conn, _ uint32) {
+		defer c.finish()
+		defer context.AfterFunc(r.open, func() { c.Close() })()
+		for e := (event{conn: c}); e.err == nil; {
+			e.card, e.err = readJSON[card](c)
+			select {
+			case r.events <- e:
+			case <-r.open.Done():
+				return
+			}
+		}
+	})
+}
+
+// gather waits for every rank's card and, across machines, for its address.
+func (r *reception) gather(ctx context.Context) ([]entry, *failure) {
+	if f := r.await(ctx, "never arrived", func(c *card) bool { return c != nil }); f != nil {
+		return nil, f
+	}
+	places := Places(r.Size, func(rank int) (machine, node string) {
+		c := r.byRank[rank]
+		return c.Kernel + " " + c.HostID, c.Node
+	})
+	spread := false
+	for _, place := range places {
+		spread = spread || place.Machine != 0
+	}
+	if spread {
+		if !r.reachedAt.IsValid() {
+			r.reachedAt = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		}
+		if err := r.listenRemote(r.reachedAt); err != nil {
+			return nil, &failure{0, fault.Flatten(err)}
+		}
+		r.tellAll(bulletin{Listen: r.reachedAt.String()})
+		if f := r.await(ctx, "stopped answering", func(c *card) bool { return c.Remote != "" }); f != nil {
+			return nil, f
+		}
+	}
+	table := make([]entry, r.Size)
+	for rank := range table {
+		table[rank] = entry{places[rank], r.byRank[rank].Local, r.byRank[rank].Remote}
+	}
+	return table, nil
+}
+
+// await takes cards until every rank's is ready.
+func (r *reception) await(ctx context.Context, verb string, ready func(*card) bool) *failure {
+	missing := func(from int) (ranks []int) {
+		for rank := from; rank < r.Size; rank++ {
+			if !ready(r.byRank[rank]) {
+				ranks = append(ranks, rank)
+			}
+		}
+		return ranks
+	}
+	ticker := time.NewTicker(bulletinEvery)
+	defer ticker.Stop()
+	told, quiet := 0, true
+	for next := 1; next < r.Size; {
+		if ready(r.byRank[next]) {
+			next++
+			continue
+		}
+		select {
+		case e := <-r.events:
+			if f := r.take(e); f != nil {
+				return f
+			}
+			quiet = false
+		case <-ticker.C:
+			// Only when arrivals have paused, so that a healthy start sends few.
+			if ranks := missing(next); quiet && len(ranks) != told {
+				told = len(ranks)
+				r.tellAll(bulletin{Missing: fmt.Sprintf("%d %s %s", next, fault.Ranks(ranks), verb)})
+			}
+			quiet = true
+		case <-ctx.Done():
+			return &failure{next, fault.Flatten(fmt.Errorf("%s %s: %w", fault.Ranks(missing(next)), verb, ctx.Err()))}
+		}
+	}
+	return nil
+}
+
+// take checks an event, and returns what it puts an end to the meeting with.
+func (r *reception) take(e event) *failure {
+	known, c := r.guests[e.conn], &e.card
+	switch {
+	case e.conn == nil:
+		return &failure{0, fault.Flatten(e.err)}
+	case e.err != nil && known == nil:
+		return nil
+	case e.err != nil:
+		delete(r.guests, e.conn)
+		return &failure{known.Rank, fault.Flatten(fmt.Errorf("rank %d (%s) died or gave up before all ranks had arrived%s: %w",
+			known.Rank, known.Process, r.absentees(), fault.ErrPeerLost))}
+	case known != nil:
+		known.Remote = c.Remote
+		return nil
+	}
+	r.guests[e.conn] = c
+	if ip, remote := localIP(e.conn); remote {
+		r.reachedAt = ip
+	}
+	var err error
+	switch other := r.byRank[c.Rank]; {
+	case c.Protocol != r.protocol:
+		err = fmt.Errorf("rank %d (%s) speaks goccl protocol version %d and rank 0 version %d; build all ranks with one release",
+			c.Rank, c.Process, c.Protocol, r.protocol)
+	case c.Size != r.Size || c.Rank < 0 || c.Rank >= r.Size:
+		err = fmt.Errorf("rank %d (%s) has world size %d, and rank 0 has %d", c.Rank, c.Process, c.Size, r.Size)
+	case other != nil:
+		err = fmt.Errorf("duplicate rank: two processes are rank %d (%s, and %s)", c.Rank, other.Process, c.Process)
+	default:
+		r.byRank[c.Rank] = c
+		return nil
+	}
+	return &failure{c.Rank, fault.Flatten(fmt.Errorf("%w: %w", err, fault.ErrMismatch))}
+}
+
+func (r *reception) absentees() string {
+	var ranks []int
+	for rank := range r.Size {
+		if r.byRank[rank] == nil {
+			ranks = append(ranks, rank)
+		}
+	}
+	if ranks == nil {
+		return ""
+	}
+	return " (" + fault.Ranks(ranks) + " never arrived)"
+}
+
+// regret tells ranks that come a little late why the meeting is off.
+func (r *reception) regret(ctx context.Context, f *failure) {
+	timer := time.NewTimer(regretTime)
+	defer timer.Stop()
+	for max(len(r.byRank), len(r.guests)+1) < r.Size {
+		select {
+		case e := <-r.events:
+			if e.err == nil && r.guests[e.conn] == nil {
+				r.take(e)
+				tell(e.conn, encodeJSON(bulletin{Failure: f}), time.Now().Add(tidyTimeout))
+			}
+		case <-timer.C:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *reception) tellAll(b bulletin) {
+	bytes, deadline := encodeJSON(b), time.Now().Add(max(tidyTimeout, r.LinkTimeout/4))
+	var telling sync.WaitGroup
+	for c := range r.guests {
+		telling.Go(func() { tell(c, bytes, deadline) })
+	}
+	telling.Wait()
+}
+
+// tell writes to a guest, or hangs up on it, which both ends then notice.
+func tell(c *conn, bytes []byte, deadline time.Time) {
+	_ = c.SetWriteDeadline(deadline) // on a closed connection, Write fails too
+	if _, err := c.Write(bytes); err != nil {
+		c.Close()
+	}
+}

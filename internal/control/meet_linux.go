@@ -1,0 +1,213 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/goccl/goccl/internal/fault"
+)
+
+// Meet finds the other ranks, and returns this rank's node once all have come.
+//
+// Rank 0 puts an invitation in the store. The others dial it and hand in their
+// cards, and get back everyone's. A store may hold the invitation of an earlier
+// attempt, but then nobody answers it, and a guest reads the store again. Nothing
+// listens on a network until a rank on another machine has asked for that.
+func Meet(ctx context.Context, m Meeting) (_ *Node, err error) {
+	m.protocol = cmp.Or(m.protocol, Protocol)
+	a := &attendee{Meeting: m, sockets: &sockets{linkTimeout: m.LinkTimeout}}
+	defer func() {
+		if err != nil {
+			for _, l := range a.sockets.listeners {
+				l.Close()
+			}
+		}
+	}()
+	if m.Interface != "" {
+		if _, err := a.interfaceAddresses(); err != nil {
+			return nil, err
+		}
+	}
+	local, err := listenLocal()
+	if err != nil {
+		return nil, fmt.Errorf("listening for the ranks of this machine: %w", err)
+	}
+	a.sockets.listeners = []net.Listener{local}
+	name, _ := os.Hostname() // only for messages
+	a.card = card{
+		Protocol: m.protocol, Rank: m.Rank, Size: m.Size, Process: fmt.Sprintf("%s, pid %d", name, os.Getpid()),
+		Kernel: kernelID(name), HostID: m.HostID, Node: m.Node, Local: local.Addr().String(),
+	}
+
+	var table []entry
+	if m.Rank == 0 {
+		table, err = a.host(ctx)
+	} else {
+		table, err = a.visit(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return a.connect(table)
+}
+
+// attendee is one rank during Meet.
+type attendee struct {
+	Meeting
+	card    card
+	sockets *sockets
+	address netip.Addr
+}
+
+// invitationKey is the only key that a one-machine job sets.
+const invitationKey = "goccl/invitation"
+
+// invitation says how to reach rank 0 from its own machine.
+type invitation struct {
+	Token  []byte
+	Kernel string
+	Local  string
+}
+
+// key names a further key of this attempt alone.
+func (i invitation) key(name string) string {
+	job := newCredentials(i.Token, "").job
+	return "goccl/" + hex.EncodeToString(job[:]) + "/" + name
+}
+
+// card is what a rank tells rank 0. Every protocol version has the first four fields.
+type card struct {
+	Protocol, Rank, Size int
+	Process              string
+	Kernel, HostID, Node string
+	Local, Remote        string // where it listens; Remote comes in a second card, if asked for
+}
+
+// entry is what all ranks learn of one.
+type entry struct {
+	Place
+	Local, Remote string
+}
+
+// bulletin is what rank 0 tells a guest. One field is set.
+type bulletin struct {
+	Missing string   `json:",omitempty"` // who has yet to come
+	Listen  string   `json:",omitempty"` // asks for a Remote address; this is one of rank 0's machine
+	Table   []entry  `json:",omitempty"`
+	Failure *failure `json:",omitempty"`
+}
+
+// failure is why a meeting is off.
+type failure struct {
+	Rank int // at fault, or -1
+	Flat string
+}
+
+func (f *failure) err() error { return fault.Blame(f.Rank, fault.Restore(f.Flat)) }
+
+func encodeJSON[T card | bulletin](v T) []byte {
+	data, _ := json.Marshal(v) // these types cannot fail
+	return appendFrame(nil, message{Parcel: Parcel{Data: data}})
+}
+
+func readJSON[T card | bulletin](c *conn) (v T, err error) {
+	m, err := c.read()
+	if err != nil {
+		return v, err
+	}
+	m.discard()
+	return v, json.Unmarshal(m.Data, &v)
+}
+
+// kernelID is equal for processes that reach each other's abstract sockets.
+func kernelID(hostname string) string {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return hostname
+	}
+	namespace, _ := os.Readlink("/proc/self/ns/net") // without it, there is only one
+	return strings.TrimSpace(string(boot)) + " " + namespace
+}
+
+// interfaceAddresses returns the addresses of the chosen interface, or with
+// none chosen those that another machine might reach.
+func (a *attendee) interfaceAddresses() ([]netip.Addr, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, fmt.Errorf("listing network interfaces: %w", err)
+	}
+	var found []netip.Addr
+	var names []string
+	for _, iface := range interfaces {
+		names = append(names, iface.Name)
+		if iface.Flags&net.FlagUp == 0 || a.Interface != "" && iface.Name != a.Interface {
+			continue
+		}
+		addresses, _ := iface.Addrs() // an interface that just went has none
+		for _, address := range addresses {
+			prefix, err := netip.ParsePrefix(address.String())
+			if ip := prefix.Addr(); err == nil && (ip.IsGlobalUnicast() || ip.IsLoopback() && a.Interface != "") {
+				found = append(found, ip)
+			}
+		}
+	}
+	if len(found) == 0 && a.Interface != "" {
+		return nil, fault.Argument("GOCCL_SOCKET_IFNAME is %q, want an interface that is up and has an address, among %s",
+			a.Interface, strings.Join(names, ", "))
+	}
+	return found, nil
+}
+
+// listenRemote listens for ranks on other machines, at ip unless an interface was chosen.
+func (a *attendee) listenRemote(ip netip.Addr) error {
+	if a.Interface != "" {
+		addresses, err := a.interfaceAddresses()
+		if err != nil {
+			return err
+		}
+		ip = addresses[0]
+	}
+	l, err := net.Listen("tcp", netip.AddrPortFrom(ip, 0).String())
+	if err != nil {
+		return fmt.Errorf("listening for the ranks of other machines: %w", err)
+	}
+	a.sockets.listeners = append(a.sockets.listeners, l)
+	a.address, a.card.Remote = ip, l.Addr().String()
+	return nil
+}
+
+// localIP returns this end's address of a TCP connection.
+func localIP(c *conn) (netip.Addr, bool) {
+	address, ok := c.LocalAddr().(*net.TCPAddr)
+	if !ok {
+		return netip.Addr{}, false
+	}
+	return address.AddrPort().Addr().Unmap(), true
+}
+
+func (a *attendee) connect(table []entry) (*Node, error) {
+	if len(table) != a.Size {
+		return nil, fmt.Errorf("rank 0 lists %d ranks, want %d: %w", len(table), a.Size, errMalformed)
+	}
+	s := a.sockets
+	places := make([]Place, len(table))
+	for rank, e := range table {
+		places[rank] = e.Place
+		if e.Machine == table[a.Rank].Machine {
+			s.addresses = append(s.addresses, e.Local)
+		} else {
+			s.addresses = append(s.addresses, e.Remote)
+		}
+	}
+	s.node = newNode(a.Rank, places)
+	s.node.address, s.node.transport = a.address, s
+	s.start()
+	return s.node, nil
+}

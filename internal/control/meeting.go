@@ -1,0 +1,52 @@
+package control
+
+import (
+	"time"
+
+	"github.com/goccl/goccl/store"
+)
+
+// Protocol numbers what ranks say to each other and how they lay out shared
+// memory. Ranks of one job must have the same.
+const Protocol = 1
+
+// MaxRanks is the largest job.
+const MaxRanks = 1 << 18
+
+// Meeting is what a process knows before it has met the other ranks.
+type Meeting struct {
+	Rank, Size int
+	Store      store.Store
+	// Gathered, if set, is called once this rank needs the store no more.
+	// Rank 0's has returned before any rank's Meet does.
+	Gathered func()
+
+	Node      string // the launcher's name for this rank's node, if it has one
+	Host      string // a name under which rank 0's machine is known, if any
+	HostID    string // tells apart machines that look like one
+	Interface string // the network interface to use between machines, if chosen
+	Secret    string
+
+	// LinkTimeout bounds how long a cut link goes unnoticed.
+	LinkTimeout time.Duration
+
+	protocol int // in place of Protocol, for tests
+}
+
+// Places numbers machines and nodes, given a name for each rank's machine and
+// one for its node within that machine.
+func Places(size int, names func(rank int) (machine, node string)) []Place {
+	machines, nodes := map[string]int{}, map[[2]string]int{}
+	places := make([]Place, size)
+	for rank := range places {
+		machine, node := names(rank)
+		if _, ok := machines[machine]; !ok {
+			machines[machine] = rank
+		}
+		if _, ok := nodes[[2]string{machine, node}]; !ok {
+			nodes[[2]string{machine, node}] = rank
+		}
+		places[rank] = Place{machines[machine], nodes[[2]string{machine, node}]}
+	}
+	return places
+}

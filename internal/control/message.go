@@ -1,0 +1,116 @@
+// Package control connects the ranks of a job for everything but bulk data.
+//
+// A [Node] is one rank's end of it: in one process a [Hub] links the nodes, and
+// otherwise [Meet] links them with authenticated sockets, dialled on demand. A
+// [Team] is the members of one communicator. It carries small exchanges, and
+// spreads [Fact]s (who left, what broke) by gossip between ranks whose distance
+// is a power of two. So a rank has a logarithmic number of connections, and
+// news gets around ranks that are dead or stopped.
+package control
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// MaxMessage is the most bytes that a rank reads from a peer as one message.
+const MaxMessage = 64 << 20
+
+// Parcel is what a message carries.
+type Parcel struct {
+	Data   []byte   // shared with the receiver: nobody may change it
+	File   *os.File // only within a machine
+	Object any      // only within a Hub
+}
+
+func (p Parcel) discard() {
+	if p.File != nil {
+		p.File.Close()
+	}
+}
+
+// Channel separates conversations. Between two ranks, each one keeps its order.
+type Channel uint8
+
+// The channels.
+const (
+	Exchange Channel = iota // steps that all members take in the same order
+	SendMark                // a sender's side of a transfer
+	RecvMark                // a receiver's side
+	Join                    // to the rank that counts survivors
+	Roster                  // its answer
+
+	gossip   // facts
+	watch    // asks for the receiver's facts, now and as they change
+	farewell // the sender's node closes
+	presence // the machine's presence page
+	channels
+)
+
+type message struct {
+	team    uint64
+	channel Channel
+	Parcel
+}
+
+// A frame is a header and then the data.
+const headerSize = 4 + 8 + 1 + 1 // length, team, channel, whether a file comes with it
+
+func appendFrame(b []byte, m message) []byte {
+	b = binary.LittleEndian.AppendUint32(b, uint32(len(m.Data)))
+	b = binary.LittleEndian.AppendUint64(b, m.team)
+	hasFile := byte(0)
+	if m.File != nil {
+		hasFile = 1
+	}
+	return append(append(b, byte(m.channel), hasFile), m.Data...)
+}
+
+func parseHeader(h [headerSize]byte) (m message, length int, hasFile bool, err error) {
+	size := binary.LittleEndian.Uint32(h[:])
+	m = message{team: binary.LittleEndian.Uint64(h[4:]), channel: Channel(h[12])}
+	switch {
+	case size > MaxMessage:
+		err = fmt.Errorf("a control message has %d bytes, want at most %d", size, MaxMessage)
+	case m.channel >= channels || h[13] > 1:
+		err = errMalformed
+	}
+	return m, int(size), h[13] == 1, err
+}
+
+var errMalformed = errors.New("malformed control message")
+
+func appendBytes(b, data []byte) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(data))), data...)
+}
+
+// decoder reads fields until the data runs out or is wrong, and zeros after that.
+type decoder struct {
+	rest []byte
+	err  error
+}
+
+func (d *decoder) more() bool { return d.err == nil && len(d.rest) > 0 }
+
+func (d *decoder) number(limit uint64) uint64 {
+	v, n := binary.Uvarint(d.rest)
+	if n <= 0 || v > limit {
+		d.rest, d.err = nil, errMalformed
+		return 0
+	}
+	d.rest = d.rest[n:]
+	return v
+}
+
+func (d *decoder) bytes(limit int) []byte {
+	n := int(d.number(uint64(limit)))
+	if n > len(d.rest) {
+		d.rest, d.err = nil, errMalformed
+		return nil
+	}
+	b := d.rest[:n:n]
+	d.rest = d.rest[n:]
+	return b
+}

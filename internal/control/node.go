@@ -1,0 +1,129 @@
+package control
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+)
+
+// transport carries messages between nodes. No method but close blocks. It
+// reports a peer to Node.lose only after delivering all that the peer sent.
+type transport interface {
+	// send owns the message's file.
+	send(to int, m message)
+	// link makes sure that the peer's end would be noticed.
+	link(to int)
+	linked(to int) bool
+	close()
+}
+
+// Place is where a rank runs. Machines and nodes are numbered by their lowest rank.
+type Place struct {
+	Machine int // ranks that can share memory
+	Node    int // ranks that the launcher groups; all on one machine
+}
+
+// Node is one rank's end of the control plane. Goroutines may share it.
+type Node struct {
+	rank      int
+	places    []Place
+	address   netip.Addr
+	inProcess bool
+	transport transport
+
+	mu       sync.Mutex
+	teams    map[uint64]*Team
+	early    map[uint64][]letter // for teams that this rank has yet to join
+	goodbyes map[uint64]news     // of the teams that it has left
+	lost     map[int]string      // world rank, and what became of it
+	mail     map[mailbox]*queue
+	closed   bool
+}
+
+type letter struct {
+	from int
+	message
+}
+
+func newNode(rank int, places []Place) *Node {
+	return &Node{
+		rank: rank, places: places,
+		teams: map[uint64]*Team{}, early: map[uint64][]letter{}, goodbyes: map[uint64]news{},
+		lost: map[int]string{}, mail: map[mailbox]*queue{},
+	}
+}
+
+// Rank returns the world rank.
+func (n *Node) Rank() int { return n.rank }
+
+// Places returns where each world rank runs. The caller must not change it.
+func (n *Node) Places() []Place { return n.places }
+
+// InProcess reports whether a Hub links the nodes.
+func (n *Node) InProcess() bool { return n.inProcess }
+
+// Address returns where other machines reach this one, if there are any.
+func (n *Node) Address() netip.Addr { return n.address }
+
+// Close ends the node's connections, after its teams have been left.
+func (n *Node) Close() {
+	n.mu.Lock()
+	wasClosed := n.closed
+	n.closed = true
+	n.dropMail(func(uint64) bool { return true })
+	clear(n.early)
+	n.mu.Unlock()
+	if !wasClosed {
+		n.transport.close()
+	}
+}
+
+// deliver takes a message from a peer. It never blocks.
+func (n *Node) deliver(from int, m message) {
+	n.mu.Lock()
+	goodbye, left := n.goodbyes[m.team]
+	team := n.teams[m.team]
+	forTeam := m.channel == gossip || m.channel == watch
+	if forTeam || left || n.closed {
+		m.discard()
+	}
+	switch {
+	case left || n.closed:
+	case !forTeam:
+		n.post(mailbox{m.team, from, m.channel}, m.Parcel)
+	case team == nil:
+		n.early[m.team] = append(n.early[m.team], letter{from, m})
+	}
+	n.mu.Unlock()
+
+	switch {
+	case left && m.channel == watch:
+		n.tell([]int{from}, m.team, []news{goodbye})
+	case team != nil && forTeam:
+		team.receive(from, m)
+	}
+}
+
+// lose records that nothing more will come from a peer.
+func (n *Node) lose(peer int, fate string) {
+	n.mu.Lock()
+	if _, known := n.lost[peer]; known || n.closed {
+		n.mu.Unlock()
+		return
+	}
+	n.lost[peer] = fate
+	teams := slices.Collect(maps.Values(n.teams))
+	n.mu.Unlock()
+	for _, team := range teams {
+		team.lose(peer, fate)
+	}
+}
+
+// What becomes of a peer, worded to follow "rank 3".
+const (
+	fateClosed      = "closed its group"
+	fateDied        = "died, or exited without closing its group"
+	fateGone        = "is gone: it died or closed its group"
+	fateUnreachable = "cannot be reached"
+)

@@ -1,0 +1,151 @@
+package control
+
+import (
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/heap"
+)
+
+// presencePage lets the ranks of a machine see each other's deaths at once. A
+// killed process closes its sockets only after the kernel has freed its memory,
+// which takes seconds for a large one, but its robust futexes are marked first.
+//
+// It only makes detection sooner, so where it cannot be had, nothing fails.
+type presencePage struct {
+	sockets *sockets
+	ranks   []int // of this machine
+
+	mu     sync.Mutex
+	closed bool
+	stop   chan struct{}
+	done   chan struct{} // nil until attached
+}
+
+// seat is a rank's part of the page: the kernel's robust_list_head, a list of
+// one entry, and that entry's futex.
+type seat struct {
+	first   uintptr
+	offset  uintptr // from an entry to its futex
+	pending uintptr
+	entry   uintptr
+	futex   atomic.Uint32
+}
+
+const (
+	futexOwnerDied = 1 << 30
+	presenceEvery  = 100 * time.Millisecond
+)
+
+func newPresencePage(s *sockets) *presencePage {
+	p := &presencePage{sockets: s, stop: make(chan struct{})}
+	places := s.node.places
+	for rank, place := range places {
+		if place.Machine == places[s.node.rank].Machine {
+			p.ranks = append(p.ranks, rank)
+		}
+	}
+	return p
+}
+
+func (p *presencePage) size() int { return len(p.ranks) * int(unsafe.Sizeof(seat{})) }
+
+// share makes the page and hands it out, on the machine's lowest rank.
+func (p *presencePage) share() {
+	if len(p.ranks) == 1 || p.ranks[0] != p.sockets.node.rank {
+		return
+	}
+	file, err := heap.NewFile("presence", p.size())
+	if err != nil {
+		return
+	}
+	for _, rank := range p.ranks[1:] {
+		if copied, err := duplicate(file); err == nil {
+			p.sockets.send(rank, message{channel: presence, Parcel: Parcel{File: copied}})
+		}
+	}
+	p.attach(file)
+}
+
+// attach takes this rank's seat, and closes the file.
+func (p *presencePage) attach(file *os.File) {
+	if file == nil {
+		return
+	}
+	defer file.Close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || p.done != nil {
+		return
+	}
+	if page, err := heap.Map(file, p.size()); err == nil {
+		p.done = make(chan struct{})
+		go p.attend(page)
+	}
+}
+
+// attend holds this rank's futex on a thread of its own, and watches the others'.
+func (p *presencePage) attend(page []byte) {
+	defer close(p.done)
+	defer heap.Unmap(page)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	seats := unsafe.Slice((*seat)(unsafe.Pointer(&page[0])), len(p.ranks))
+	for i, rank := range p.ranks {
+		if rank == p.sockets.node.rank {
+			defer seats[i].hold()()
+		}
+	}
+	reported := make([]bool, len(seats))
+	ticker := time.NewTicker(presenceEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-p.stop:
+			return
+		case <-ticker.C:
+		}
+		for i := range seats {
+			if !reported[i] && seats[i].futex.Load()&futexOwnerDied != 0 {
+				reported[i] = true
+				go p.sockets.died(p.ranks[i])
+			}
+		}
+	}
+}
+
+// hold makes the kernel mark the seat if this thread ends before release is called.
+// That displaces the C library's list, which only robust mutexes on this thread would use.
+func (s *seat) hold() (release func()) {
+	const headSize = unsafe.Offsetof(s.entry)
+	var previous, size uintptr
+	if _, _, errno := unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, 0, uintptr(unsafe.Pointer(&previous)), uintptr(unsafe.Pointer(&size))); errno != 0 {
+		return func() {}
+	}
+	s.first, s.entry = uintptr(unsafe.Pointer(&s.entry)), uintptr(unsafe.Pointer(s))
+	s.offset = unsafe.Offsetof(s.futex) - unsafe.Offsetof(s.entry)
+	s.futex.Store(uint32(unix.Gettid()))
+	_, _, _ = unix.RawSyscall(unix.SYS_SET_ROBUST_LIST, uintptr(unsafe.Pointer(s)), headSize, 0)
+	return func() {
+		s.futex.Store(0)
+		_, _, _ = unix.RawSyscall(unix.SYS_SET_ROBUST_LIST, previous, headSize, 0)
+	}
+}
+
+func (p *presencePage) close() {
+	p.mu.Lock()
+	p.closed = true
+	done := p.done
+	p.mu.Unlock()
+	close(p.stop)
+	if done != nil {
+		<-done
+	}
+}

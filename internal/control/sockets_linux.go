@@ -1,0 +1,284 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// lingerTimeout bounds how long closing tries to get its last messages out.
+const lingerTimeout = 250 * time.Millisecond
+
+// sockets is the transport between processes: Unix sockets within a machine,
+// TCP between machines.
+type sockets struct {
+	node        *Node
+	credentials credentials
+	linkTimeout time.Duration
+	addresses   []string // by world rank, as reached from here
+	listeners   []net.Listener
+	presence    *presencePage
+
+	ctx  context.Context // ends when the transport has closed
+	stop context.CancelFunc
+
+	mu    sync.Mutex
+	peers map[int]*peer
+
+	connections, messages atomic.Int64 // ever made, ever sent
+}
+
+// peer is all that connects us to one rank. Two ranks that dial each other at
+// once have two connections; each writes to the first that it got, and reads both.
+type peer struct {
+	mu      sync.Mutex
+	out     *conn
+	conns   map[*conn]bool
+	queue   []frame
+	writing bool
+	fate    string // set once it is known to be going
+	over    bool
+}
+
+func (s *sockets) start() {
+	s.peers = map[int]*peer{}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.presence = newPresencePage(s)
+	for _, l := range s.listeners {
+		go serve(s.ctx, l, s.credentials, uint32(s.node.rank), s.linkTimeout, func(c *conn, rank uint32) {
+			if int64(rank) >= int64(len(s.addresses)) {
+				c.finish()
+				return
+			}
+			s.adopt(int(rank), s.peer(int(rank), false), c)
+		})
+	}
+	s.presence.share()
+}
+
+func (s *sockets) peer(rank int, dial bool) *peer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.peers[rank]
+	if p == nil {
+		p = &peer{conns: map[*conn]bool{}}
+		s.peers[rank] = p
+		if dial {
+			go s.dial(rank, p)
+		}
+	}
+	return p
+}
+
+func (s *sockets) link(to int) {
+	if to != s.node.rank {
+		s.peer(to, true)
+	}
+}
+
+func (s *sockets) linked(to int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.peers[to] != nil
+}
+
+func (s *sockets) dial(rank int, p *peer) {
+	for drops := 0; ; {
+		c, err := dial(s.ctx, s.addresses[rank], s.credentials, uint32(s.node.rank), uint32(rank), s.linkTimeout)
+		switch {
+		case err == nil:
+			s.adopt(rank, p, c)
+			return
+		case errors.Is(err, unix.EAGAIN): // its backlog is full
+		case hungUp(err) && drops < 3: // it died, or we were stopped for too long in the handshake
+			drops++
+		case errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, errStranger) || errors.Is(err, errDenied):
+			s.settle(rank, p, nil, fateGone)
+			return
+		default:
+			s.settle(rank, p, nil, fmt.Sprintf("%s (%v)", fateUnreachable, err))
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) || errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+// adopt reads a new connection until it ends.
+func (s *sockets) adopt(rank int, p *peer, c *conn) {
+	defer c.finish()
+	defer context.AfterFunc(s.ctx, func() { c.Close() })()
+	s.connections.Add(1)
+	p.mu.Lock()
+	if p.over {
+		p.mu.Unlock()
+		return
+	}
+	p.conns[c] = true
+	if p.out == nil {
+		p.out = c
+		p.pump()
+	}
+	p.mu.Unlock()
+
+	for {
+		m, err := c.read()
+		switch {
+		case hungUp(err):
+			s.settle(rank, p, c, fateDied)
+			return
+		case err != nil:
+			s.settle(rank, p, c, fmt.Sprintf("%s (%v)", fateUnreachable, err))
+			return
+		case m.channel == farewell:
+			m.discard()
+			p.mu.Lock()
+			p.fate = fateClosed
+			p.mu.Unlock()
+		case m.channel == presence:
+			s.presence.attach(m.File)
+		default:
+			s.node.deliver(rank, m)
+		}
+	}
+}
+
+// settle notes that a connection has ended, or none could be made. The peer is
+// lost once no connection is left that could still hold a message from it.
+func (s *sockets) settle(rank int, p *peer, c *conn, fate string) {
+	p.mu.Lock()
+	delete(p.conns, c)
+	if p.fate == "" && (c != nil || len(p.conns) == 0) {
+		p.fate = fate
+	}
+	over := len(p.conns) == 0
+	if over {
+		p.end()
+	}
+	fate = p.fate
+	p.mu.Unlock()
+	if over {
+		s.node.lose(rank, fate)
+	}
+}
+
+// died is for a peer whose death is certain, though its sockets may stay open
+// for as long as the kernel takes to free its memory.
+func (s *sockets) died(rank int) {
+	p := s.peer(rank, false)
+	p.mu.Lock()
+	for c := range p.conns {
+		if local, ok := c.Conn.(*net.UnixConn); ok {
+			_ = local.CloseRead() // what it sent is still read; an error means that the reader is done
+		}
+	}
+	p.mu.Unlock()
+	s.settle(rank, p, nil, fateDied)
+}
+
+func (s *sockets) send(to int, m message) {
+	if to == s.node.rank {
+		s.node.deliver(to, m)
+		return
+	}
+	s.messages.Add(1)
+	p := s.peer(to, true)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.over {
+		m.discard()
+		return
+	}
+	p.queue = append(p.queue, frame{appendFrame(nil, m), m.File})
+	p.pump()
+}
+
+// pump writes what fits without waiting, so that it is with the kernel should
+// the process exit, and leaves the rest to a goroutine. It needs p.mu.
+// After a failed write the connection's reader fails too, and reports it.
+func (p *peer) pump() {
+	for p.out != nil && !p.writing && len(p.queue) > 0 {
+		f := p.queue[0]
+		p.queue = p.queue[1:]
+		if err := p.out.write(&f, false); err != nil {
+			f.dropFile()
+		} else if len(f.bytes) > 0 {
+			p.writing = true
+			go p.finishWriting(p.out, f)
+		}
+	}
+}
+
+func (p *peer) finishWriting(c *conn, f frame) {
+	for len(f.bytes) > 0 && c.write(&f, true) == nil {
+	}
+	f.dropFile()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.writing = false
+	p.pump()
+}
+
+// end needs p.mu.
+func (p *peer) end() {
+	p.over = true
+	for i := range p.queue {
+		p.queue[i].dropFile()
+	}
+	p.queue = nil
+}
+
+func (p *peer) drained() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.over || len(p.queue) == 0 && !p.writing && (p.out == nil || p.out.drained())
+}
+
+func (s *sockets) close() {
+	s.presence.close()
+	s.mu.Lock()
+	peers := make([]*peer, 0, len(s.peers))
+	for _, p := range s.peers {
+		peers = append(peers, p)
+	}
+	s.mu.Unlock()
+
+	for _, p := range peers {
+		p.mu.Lock()
+		if p.out != nil && !p.over {
+			p.queue = append(p.queue, frame{bytes: appendFrame(nil, message{channel: farewell})})
+			p.pump()
+		}
+		p.mu.Unlock()
+	}
+	deadline := time.Now().Add(lingerTimeout)
+	for _, p := range peers {
+		for !p.drained() && time.Now().Before(deadline) {
+			time.Sleep(200 * time.Microsecond)
+		}
+	}
+	for _, l := range s.listeners {
+		l.Close()
+	}
+	s.stop()
+	for _, p := range peers {
+		p.mu.Lock()
+		p.end()
+		for c := range p.conns {
+			c.Close()
+		}
+		p.mu.Unlock()
+	}
+}

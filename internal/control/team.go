@@ -1,0 +1,271 @@
+package control
+
+import (
+	"fmt"
+	"maps"
+	"math/big"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Team is this rank's view of one communicator's members. Its methods take and
+// return ranks of the team. Goroutines may share it.
+type Team struct {
+	node    *Node
+	id      uint64
+	rank    int
+	members []int // world ranks
+	index   map[int]int
+	onNews  func()
+
+	// sending keeps gossip in order, so that no goodbye overtakes a cause.
+	sending sync.Mutex
+
+	mu       sync.Mutex
+	audience map[int]bool // who hears our gossip
+	silent   map[int]bool // from whom, first hand, nothing more will come
+	departed map[int]Fact
+	facts    map[Fact]*big.Int
+	single   map[FactKind]Fact // the one fact of each kind that supersedes the others
+	unsent   map[Fact]bool
+	flushAt  time.Time
+	timer    *time.Timer
+	readers  map[chan<- struct{}]bool
+	left     bool
+}
+
+// NewTeam returns a team of the given world ranks, which include this one. All
+// members pass the same id, and no other team of theirs ever has it.
+func (n *Node) NewTeam(id uint64, members []int) *Team {
+	t := &Team{
+		node: n, id: id, members: members, rank: slices.Index(members, n.rank),
+		audience: map[int]bool{}, silent: map[int]bool{}, departed: map[int]Fact{},
+		facts: map[Fact]*big.Int{}, single: map[FactKind]Fact{}, unsent: map[Fact]bool{},
+		readers: map[chan<- struct{}]bool{},
+	}
+	if !slices.IsSorted(members) {
+		t.index = make(map[int]int, len(members))
+		for rank, world := range members {
+			t.index[world] = rank
+		}
+	}
+	for d := 1; d < len(members); d *= 2 {
+		t.audience[t.ahead(d)], t.audience[t.ahead(-d)] = true, true
+	}
+	return t
+}
+
+// Join starts to take part. From then on onNews is called, from any goroutine
+// and without blocking it, whenever the facts have changed.
+func (t *Team) Join(onNews func()) {
+	t.onNews = onNews
+	n := t.node
+	n.mu.Lock()
+	early, lost := n.early[t.id], maps.Clone(n.lost)
+	delete(n.early, t.id)
+	n.teams[t.id] = t
+	n.mu.Unlock()
+
+	for _, l := range early {
+		t.receive(l.from, l.message)
+	}
+	for peer, fate := range lost {
+		t.lose(peer, fate)
+	}
+	for d := 1; d < len(t.members); d *= 2 {
+		n.transport.link(t.members[t.ahead(d)])
+	}
+}
+
+// Leave tells the others that this rank is done with the team, without waiting
+// for them. goodbye is a Left fact.
+func (t *Team) Leave(goodbye Fact) {
+	t.sending.Lock()
+	defer t.sending.Unlock()
+	t.mu.Lock()
+	if t.left {
+		t.mu.Unlock()
+		return
+	}
+	last := news{goodbye, only(t.rank)}
+	pending := append(t.takeUnsent(), last)
+	t.left = true
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+	t.wake()
+	t.mu.Unlock()
+
+	n := t.node
+	n.mu.Lock()
+	delete(n.teams, t.id)
+	n.goodbyes[t.id] = last
+	n.dropMail(func(team uint64) bool { return team == t.id })
+	n.mu.Unlock()
+
+	// Whoever is linked would otherwise take the end of the link for a death.
+	var to []int
+	t.mu.Lock()
+	for rank, world := range t.members {
+		if rank != t.rank && !t.silent[rank] && (t.audience[rank] || n.transport.linked(world)) {
+			to = append(to, world)
+		}
+	}
+	t.mu.Unlock()
+	n.tell(to, t.id, pending)
+}
+
+// Node returns the node that the team is on.
+func (t *Team) Node() *Node { return t.node }
+
+// ID returns the team's id.
+func (t *Team) ID() uint64 { return t.id }
+
+// Rank returns this rank's number in the team.
+func (t *Team) Rank() int { return t.rank }
+
+// Members returns the world ranks. The caller must not change them.
+func (t *Team) Members() []int { return t.members }
+
+// RankOf returns the team's number for a world rank, if that is a member.
+func (t *Team) RankOf(world int) (int, bool) {
+	if t.index == nil {
+		return slices.BinarySearch(t.members, world)
+	}
+	rank, ok := t.index[world]
+	return rank, ok
+}
+
+// ahead returns the rank d places further round the ring.
+func (t *Team) ahead(d int) int { return (t.rank + d + len(t.members)) % len(t.members) }
+
+// Watch makes sure that this rank learns at first hand when another one goes,
+// and that the two gossip.
+func (t *Team) Watch(rank int) {
+	t.mu.Lock()
+	known := t.audience[rank]
+	skip := rank == t.rank || t.silent[rank] || t.left
+	if !skip {
+		t.audience[rank] = true
+	}
+	t.mu.Unlock()
+	switch {
+	case skip:
+	case known:
+		t.node.transport.link(t.members[rank])
+	default:
+		t.node.transport.send(t.members[rank], message{team: t.id, channel: watch})
+		t.retell()
+	}
+}
+
+// WatchSuccessor watches the next rank that has not departed. That keeps the
+// remaining ranks connected, however many have gone.
+func (t *Team) WatchSuccessor() {
+	t.mu.Lock()
+	d := 1
+	for ; d < len(t.members); d++ {
+		if _, gone := t.departed[t.ahead(d)]; !gone {
+			break
+		}
+	}
+	t.mu.Unlock()
+	t.Watch(t.ahead(d))
+}
+
+// Send passes a parcel to a member without waiting. The file stays the caller's.
+func (t *Team) Send(to int, channel Channel, p Parcel) error {
+	return t.SendVia(t.id, to, channel, p)
+}
+
+// SendVia is Send to a mailbox that belongs to no team and outlives this one.
+func (t *Team) SendVia(box uint64, to int, channel Channel, p Parcel) error {
+	if len(p.Data) > MaxMessage {
+		return fmt.Errorf("a control message has %d bytes, want at most %d", len(p.Data), MaxMessage)
+	}
+	if p.File != nil {
+		file, err := duplicate(p.File)
+		if err != nil {
+			return fmt.Errorf("passing a descriptor: %w", err)
+		}
+		p.File = file
+	}
+	t.node.transport.send(t.members[to], message{box, channel, p})
+	return nil
+}
+
+// GoneError says that a member went without sending what was expected of it.
+type GoneError struct{ Rank int }
+
+func (e *GoneError) Error() string { return fmt.Sprintf("member %d is gone", e.Rank) }
+
+// Poll is asked whether to go on waiting for a member. Its error ends the wait.
+type Poll func(from int) error
+
+// pollEvery is how often a blocked Recv asks whether to go on.
+const pollEvery = 50 * time.Millisecond
+
+// Recv returns a member's next parcel on a channel, a *GoneError, or the first
+// error of poll, which it calls as it waits. A mailbox has one reader at a time.
+func (t *Team) Recv(from int, channel Channel, poll Poll) (Parcel, error) {
+	return t.RecvVia(t.id, from, channel, poll)
+}
+
+// RecvVia is the Recv for SendVia.
+func (t *Team) RecvVia(box uint64, from int, channel Channel, poll Poll) (Parcel, error) {
+	address := mailbox{box, t.members[from], channel}
+	if p, ok := t.node.take(address, nil); ok {
+		return p, nil
+	}
+	wake, stop := t.Changes()
+	defer stop()
+	ticker := time.NewTicker(pollEvery)
+	defer ticker.Stop()
+	for {
+		// Read before the mailbox: what a rank sent arrives before its end does.
+		t.mu.Lock()
+		gone := t.silent[from]
+		t.mu.Unlock()
+		if p, ok := t.node.take(address, wake); ok {
+			return p, nil
+		}
+		if err := poll(from); err != nil {
+			return Parcel{}, err
+		}
+		if gone {
+			return Parcel{}, &GoneError{from}
+		}
+		select {
+		case <-wake:
+		case <-ticker.C:
+			t.Watch(from)
+		}
+	}
+}
+
+// Changes returns a channel that is nudged whenever the facts change, until stop is called.
+func (t *Team) Changes() (wake chan struct{}, stop func()) {
+	wake = make(chan struct{}, 1)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.readers[wake] = true
+	return wake, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.readers, wake)
+	}
+}
+
+// Interrupt makes every blocked Recv poll at once.
+func (t *Team) Interrupt() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.wake()
+}
+
+func (t *Team) wake() {
+	for reader := range t.readers {
+		nudge(reader)
+	}
+}
