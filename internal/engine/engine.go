@@ -1,0 +1,132 @@
+// Package engine is the interface between the core and whatever moves the data.
+//
+// The core checks arguments, orders calls, makes ranks agree, decides when a
+// communicator is broken, and lowers whatever an engine does not support. An
+// engine runs the ops that are left, and calls Poll whenever it has to wait.
+package engine
+
+import (
+	"net/netip"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/view"
+)
+
+// Runner runs ops for one rank of one communicator.
+type Runner interface {
+	// Supports reports whether Run takes op, wherever its memory is. Given
+	// the same kind, type, operator, algorithm, InPlace, sizes and segments,
+	// every rank must answer alike.
+	Supports(op *Op) bool
+
+	// Run runs groups of ops, one after the other, and returns when they are
+	// complete. After it has returned, even with an error, it touches their
+	// memory no more. It may change the ops. Any error breaks the communicator.
+	//
+	// Collectives come one call at a time. On the host, calls that hold only
+	// transfers come concurrently with them and with each other, in order
+	// for each peer and direction.
+	Run(call Call, ops []Op) error
+
+	// Abort makes Run fail soon, now and from now on, and stops enqueued work.
+	// It is called at most once, from any goroutine, and must not block.
+	Abort(cause error)
+
+	// Close frees everything, without help from peers. No Run is in progress.
+	Close() error
+}
+
+// Engine is the Runner that a communicator is built on. It must support moving
+// bytes with Broadcast, AllGather, Send and Recv, and on the host with every
+// other kind too. The core lowers the rest.
+type Engine interface {
+	Runner
+
+	Traits() Traits
+
+	// Lend returns memory of the kind that Run takes, for staging, and Return
+	// takes it back once every Run that was given it has returned. On the host
+	// they are called concurrently. A GPU's engine is asked for the staging
+	// area while the communicator is made, and later, between Runs, for whole
+	// transfers; it must not wait for other work on the GPU then.
+	Lend(bytes int) (view.View, error)
+	Return(v view.View)
+}
+
+// Traits describe an engine. All but Device are alike on all ranks.
+type Traits struct {
+	Backend string
+	Device  int // the GPU whose memory Run takes, or -1 for host memory
+
+	// LentOnly says that Run takes no memory but what Lend returned.
+	LentOnly bool
+	// Checks says that Run compares Marks and obeys Turns.
+	Checks bool
+
+	StagingBytes int // the size of the area through which collectives are staged
+	BucketBytes  int // how much of it a coalesced call packs at a time
+}
+
+// Call is the user's call that ops belong to.
+type Call interface {
+	// Poll returns an error once the call must give up: its context ended,
+	// its time ran out, a rank that it needs is gone, or the communicator is
+	// broken. A waiting engine calls it at least every 50 ms, but not in its
+	// first microseconds, and returns its error. awaited is nil unless the
+	// engine knows for whom it waits. Any goroutine may call it.
+	Poll(awaited Awaited) error
+
+	// After returns the events that work on a GPU must wait for.
+	After() []*cudart.Event
+
+	// EnqueueOn returns the caller's stream if the ops are to be put there,
+	// and Run is to return without waiting for them. It may be capturing.
+	EnqueueOn() *cudart.Stream
+
+	// Queued is for Run to call once all its ops are on s, before it waits.
+	Queued(s *cudart.Stream) error
+}
+
+// Awaited tells which ranks a wait still depends on.
+type Awaited interface {
+	Awaits(rank int) bool
+}
+
+// Setup is a collective call during which ranks may exchange control messages:
+// the making of a communicator, or a rendezvous. All ranks must make the same
+// exchanges in the same order. An exchange that fails has broken the communicator.
+type Setup interface {
+	Call
+
+	ID() uint64 // the communicator's, alike on all ranks
+	Rank() int
+	Size() int
+	WorldRank(rank int) int
+	// Machine numbers the machines. Ranks on one can pass files.
+	Machine(rank int) int
+	// InProcess reports whether the ranks are the goroutines of one group.Run.
+	InProcess() bool
+	// Address is where other machines reach this one, in a job that spans several.
+	Address() netip.Addr
+
+	// AllGather returns every rank's data, which the caller must not change.
+	AllGather(data []byte) ([][]byte, error)
+	// Broadcast returns root's parcel. It carries a File only among the ranks of
+	// one machine, and an Object only if InProcess. Each rank closes its own File.
+	Broadcast(root int, p control.Parcel) (control.Parcel, error)
+	// Send passes a parcel to one rank, without waiting; the File stays the caller's.
+	Send(to int, p control.Parcel) error
+	// Recv returns the next parcel from one rank.
+	Recv(from int) (control.Parcel, error)
+	// Agree returns nil if local is nil on all ranks, and otherwise every
+	// rank's error, as RankErrors. That alone breaks nothing.
+	Agree(local error) error
+	// Settle returns err, marked as one that all ranks have drawn from the same
+	// exchanged data, so that it too breaks nothing.
+	Settle(err error) error
+
+	// Failer returns a function that breaks the communicator. Unlike the Setup,
+	// it may be kept, and called at any time but from within Abort.
+	Failer() func(error)
+}

@@ -1,0 +1,129 @@
+// Package shm is the engine for ranks on one machine. It needs nothing installed.
+//
+// Collectives advance in steps. In a step each rank fills its own slot, posts
+// the step's number in the slot's header, and waits for all the others'; then it
+// reads their slots. A rank has two slots and uses them in turn, so it can fill
+// one while slower ranks still read the other: it cannot get two steps ahead.
+// The header also carries the call's mark, which makes the agreement check free.
+//
+// No rank ever writes to another's memory, so a call that has returned is done
+// with its buffers. Sends and receives go through a ring for each ordered pair.
+package shm
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/heap"
+	"github.com/goccl/goccl/internal/view"
+)
+
+// Name is the backend's.
+const Name = "shm"
+
+const (
+	stagingBytes = 1 << 20
+	// A bucket is packed, reduced and unpacked within the second-level cache.
+	bucketBytes = 128 << 10
+)
+
+// Engine is one rank's end of a communicator in shared memory.
+type Engine struct {
+	rank, size int
+	bucket     int
+	widest     int // the most bytes that a slot has for each rank
+	*arena
+	aborted atomic.Bool
+
+	// Collectives come one at a time, and these are theirs.
+	steps
+	sources [][]byte
+
+	mu      sync.Mutex
+	batches []*batch // idle ones
+}
+
+// Open makes the engine. All ranks of the communicator call it, on one machine.
+// maxBucket bounds the buckets of coalesced calls.
+func Open(s engine.Setup, maxBucket int) (*Engine, error) {
+	a, err := shareArena(s)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{rank: s.Rank(), size: s.Size(), arena: a, sources: make([][]byte, s.Size())}
+	e.bucket = min(maxBucket, max(bucketBytes, min(a.slotBytes, stagingBytes)))
+	e.widest = a.slotBytes / e.size / cacheLine * cacheLine
+	e.steps.init(e)
+	return e, nil
+}
+
+// Traits describes the engine.
+func (e *Engine) Traits() engine.Traits {
+	return engine.Traits{Backend: Name, Device: -1, Checks: true, StagingBytes: stagingBytes, BucketBytes: e.bucket}
+}
+
+// Supports is true of everything but Multimem.
+func (e *Engine) Supports(op *engine.Op) bool { return op.Algorithm != engine.Multimem }
+
+// Run runs collectives one after the other, or transfers together.
+func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
+	if kind := ops[0].Kind; kind == engine.Send || kind == engine.Recv {
+		return e.transfer(call, ops)
+	}
+	for i := range ops {
+		op := &ops[i]
+		e.call, e.mark, e.first = call, &op.Mark, e.step+1
+		if err := e.collective(op); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Engine) collective(op *engine.Op) error {
+	if op.Kind == engine.Barrier {
+		return e.barrier()
+	}
+	if segment := op.Send.Segment(); segment != nil && e.readsDirectly(op) {
+		return e.direct(op, segment)
+	}
+	switch op.Kind {
+	case engine.AllReduce, engine.Reduce:
+		if e.oneShot(op) {
+			return e.reduceWhole(op)
+		}
+		return e.reduceShares(op)
+	case engine.ReduceScatter, engine.ReduceScatterV:
+		return e.reduceScatter(op)
+	case engine.Broadcast:
+		return e.broadcast(op)
+	case engine.AllGather, engine.AllGatherV, engine.Gather:
+		return e.gather(op)
+	case engine.Scatter:
+		return e.scatter(op)
+	default:
+		return e.allToAll(op)
+	}
+}
+
+// Lend returns ordinary memory.
+func (e *Engine) Lend(bytes int) (view.View, error) { return view.OfBytes(heap.Aligned(bytes)), nil }
+
+// Return leaves the memory to the collector.
+func (e *Engine) Return(view.View) {}
+
+// Abort wakes this rank's waits, which then poll.
+func (e *Engine) Abort(error) {
+	e.aborted.Store(true)
+	e.stepBell.ring()
+	e.bells[e.rank].ring()
+}
+
+// Close unmaps the arena. It goes with its last rank.
+func (e *Engine) Close() error {
+	e.unmap()
+	clear(e.sources)
+	e.arena, e.steps = nil, steps{}
+	return nil
+}

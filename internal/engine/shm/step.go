@@ -1,0 +1,133 @@
+package shm
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/goccl/goccl/internal/engine"
+)
+
+// header begins a slot. Its owner writes flags, hash and the payload, and then
+// step; the others read them after they have seen that step.
+type header struct {
+	step  atomic.Uint32
+	flags engine.Flags
+	hash  uint64
+}
+
+const headerBytes = int(unsafe.Sizeof(header{}))
+
+// more says that a rank has data left after this step.
+const more engine.Flags = 1 << 16
+
+// stepsPerPoll is how often a call that never has to wait looks at its context.
+const stepsPerPoll = 256
+
+// steps is a rank's place in the sequence of steps that all ranks take.
+type steps struct {
+	step    uint32 // the last one posted
+	first   uint32 // of the current op
+	arrived int    // ranks below this have posted it
+	headers [2][]*header
+	waiter  waiter
+
+	call engine.Call
+	mark *engine.Mark
+}
+
+func (s *steps) init(e *Engine) {
+	s.waiter.init(e)
+	for parity := range s.headers {
+		s.headers[parity] = make([]*header, e.size)
+		for rank := range e.size {
+			s.headers[parity][rank] = (*header)(unsafe.Pointer(&e.memory[e.slotAt(rank, parity)]))
+		}
+	}
+}
+
+// payload returns the first n bytes of a slot. A few bytes share the header's
+// cache line, and come with it; more start on a line of their own.
+func payload(h *header, n int) []byte {
+	offset := cacheLine
+	if n <= 2*cacheLine-headerBytes {
+		offset = headerBytes
+	}
+	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(h), offset)), n)
+}
+
+// outbox returns this rank's slot for the next step. Readers must ask for the same n.
+func (e *Engine) outbox(n int) []byte { return payload(e.headers[(e.step+1)&1][e.rank], n) }
+
+// inbox returns a rank's slot of the last step.
+func (e *Engine) inbox(rank, n int) []byte { return payload(e.headers[e.step&1][rank], n) }
+
+// advance takes a step.
+func (e *Engine) advance() error {
+	_, err := e.advanceWith(0)
+	return err
+}
+
+// advanceWith posts the outbox, waits for every rank's, checks that all are in
+// the same call, and returns all their flags.
+func (e *Engine) advanceWith(flags engine.Flags) (engine.Flags, error) {
+	e.step++
+	step, headers, hash := e.step, e.headers[e.step&1], e.mark.Hash
+	flags |= e.mark.Flags
+	own := headers[e.rank]
+	own.flags, own.hash = flags, hash
+	own.step.Store(step)
+
+	var differs uint64
+	for rank, h := range headers {
+		if rank == e.rank {
+			continue
+		}
+		if h.step.Load() != step && !e.waiter.spinOn(&h.step, step) {
+			e.arrived = rank
+			if err := e.waiter.wait(e.call, &e.steps, e.stepBell); err != nil {
+				return 0, err
+			}
+		}
+		flags |= h.flags
+		differs |= h.hash ^ hash
+	}
+	// The last rank to post gets here without sleeping, and so wakes the rest.
+	e.stepBell.ringIfAwaited()
+	if differs != 0 {
+		return 0, engine.ErrDisagree
+	}
+	if flags&engine.Staged != 0 {
+		return flags, engine.ErrStaged
+	}
+	if (step-e.first)%stepsPerPoll == stepsPerPoll-1 {
+		return flags, e.call.Poll(&e.steps)
+	}
+	return flags, nil
+}
+
+func (s *steps) met() bool {
+	for headers := s.headers[s.step&1]; s.arrived < len(headers); s.arrived++ {
+		if headers[s.arrived].step.Load() != s.step {
+			return false
+		}
+	}
+	return true
+}
+
+// Awaits reports whether a rank has yet to post the step.
+func (s *steps) Awaits(rank int) bool { return s.headers[s.step&1][rank].step.Load() != s.step }
+
+// barrier takes one step, and merges the ranks' marks.
+func (e *Engine) barrier() (err error) {
+	binary.NativeEndian.PutUint64(e.outbox(8), e.mark.Balance)
+	if e.mark.Flags, err = e.advanceWith(0); err != nil && !errors.Is(err, engine.ErrStaged) {
+		return err
+	}
+	e.mark.Balance = 0
+	for rank := range e.size {
+		e.mark.Balance += binary.NativeEndian.Uint64(e.inbox(rank, 8))
+	}
+	return nil
+}

@@ -1,0 +1,197 @@
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/heap"
+)
+
+// end is one side's half of a ring's header. Only that side writes it.
+//
+// A transfer begins with both sides posting their marks, and goes on once each
+// has seen the other's. So a side is never more than one mark ahead, and two
+// places suffice. The data is a stream of bytes, which each side cuts as it likes.
+type end struct {
+	moved  atomic.Uint64 // bytes written, or read
+	posted atomic.Uint32 // marks
+	marks  [2]struct {
+		hash  uint64
+		flags engine.Flags
+	}
+}
+
+const ringHeaderBytes = 2 * heap.Line
+
+// flow is one transfer in progress.
+type flow struct {
+	op           *engine.Op
+	ours, theirs *end
+	ring         []byte
+	rest         []byte
+	phase        phase
+}
+
+type phase uint8
+
+const (
+	inLine phase = iota
+	posted
+	moving
+	done
+)
+
+// batch is the transfers of one Run.
+type batch struct {
+	flows  []flow
+	waiter waiter
+}
+
+func (e *Engine) transfer(call engine.Call, ops []engine.Op) error {
+	b := e.takeBatch()
+	defer e.keepBatch(b)
+	for i := range ops {
+		b.flows = append(b.flows, e.newFlow(&ops[i]))
+	}
+	for rounds, left := 1, len(ops); left > 0; rounds++ {
+		if !b.met() && !b.waiter.spin(b) {
+			if err := b.waiter.wait(call, b, e.bells[e.rank]); err != nil {
+				return err
+			}
+		}
+		for i := range b.flows {
+			f := &b.flows[i]
+			if !f.canProgress() {
+				continue
+			}
+			if err := e.progress(f); err != nil {
+				return err
+			}
+			if f.phase == done {
+				left--
+			}
+		}
+		if rounds%stepsPerPoll == 0 && left > 0 {
+			if err := call.Poll(b); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *Engine) newFlow(op *engine.Op) flow {
+	from, to, side := e.rank, op.Peer, 0
+	if op.Kind == engine.Recv {
+		from, to, side = to, from, 1
+	}
+	memory := e.ringMemory(from, to)
+	return flow{
+		op: op, ring: memory[ringHeaderBytes:], rest: op.Data().Bytes(),
+		ours: (*end)(unsafe.Pointer(&memory[side*heap.Line])), theirs: (*end)(unsafe.Pointer(&memory[(1-side)*heap.Line])),
+	}
+}
+
+func (f *flow) canProgress() bool {
+	switch f.phase {
+	case inLine:
+		return f.op.Turn == nil || f.op.Turn.Ready()
+	case posted:
+		return int32(f.theirs.posted.Load()-f.ours.posted.Load()) >= 0
+	case moving:
+		return f.available() > 0
+	}
+	return false
+}
+
+// available returns how many bytes the ring has room for, or holds.
+func (f *flow) available() int {
+	ahead := int(f.theirs.moved.Load() - f.ours.moved.Load())
+	if f.op.Kind == engine.Send {
+		return len(f.ring) + ahead
+	}
+	return ahead
+}
+
+// progress takes a flow that can progress one stage further.
+func (e *Engine) progress(f *flow) error {
+	mark := &f.op.Mark
+	switch {
+	case f.phase == inLine && mark.Hash != 0:
+		n := f.ours.posted.Load() + 1
+		f.ours.marks[n&1].hash, f.ours.marks[n&1].flags = mark.Hash, mark.Flags
+		f.ours.posted.Store(n)
+		f.phase = posted
+		e.bells[f.op.Peer].ringIfAwaited()
+		return nil
+	case f.phase == posted:
+		theirs := &f.theirs.marks[f.ours.posted.Load()&1]
+		if theirs.hash != mark.Hash {
+			return &engine.PairError{Peer: f.op.Peer}
+		}
+		mark.Flags |= theirs.flags
+	}
+	f.phase = moving
+
+	// A quarter of the ring at a time, so that both sides copy at once.
+	moved := f.ours.moved.Load()
+	span := window(f.ring, int(moved%uint64(len(f.ring))), min(f.available(), len(f.rest), len(f.ring)/4))
+	if len(span) > 0 {
+		if f.op.Kind == engine.Send {
+			copy(span, f.rest)
+		} else {
+			copy(f.rest, span)
+		}
+		f.rest = f.rest[len(span):]
+		f.ours.moved.Store(moved + uint64(len(span)))
+		e.bells[f.op.Peer].ringIfAwaited()
+	}
+	if len(f.rest) == 0 {
+		if f.phase = done; f.op.Turn != nil {
+			f.op.Turn.Done()
+			e.bells[e.rank].ringIfAwaited()
+		}
+	}
+	return nil
+}
+
+func (b *batch) met() bool {
+	for i := range b.flows {
+		if b.flows[i].canProgress() {
+			return true
+		}
+	}
+	return false
+}
+
+// Awaits reports whether a transfer cannot go on until a rank does something.
+func (b *batch) Awaits(rank int) bool {
+	for i := range b.flows {
+		if f := &b.flows[i]; f.op.Peer == rank && (f.phase == posted || f.phase == moving) && !f.canProgress() {
+			return true
+		}
+	}
+	return false
+}
+
+func (e *Engine) takeBatch() *batch {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if last := len(e.batches) - 1; last >= 0 {
+		b := e.batches[last]
+		e.batches = e.batches[:last]
+		return b
+	}
+	b := &batch{}
+	b.waiter.init(e)
+	return b
+}
+
+func (e *Engine) keepBatch(b *batch) {
+	clear(b.flows)
+	b.flows = b.flows[:0]
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.batches = append(e.batches, b)
+}
