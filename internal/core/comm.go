@@ -1,0 +1,305 @@
+// Package core is what all engines share: it checks arguments, keeps calls in
+// order, makes ranks agree on each call, lowers what an engine lacks to simpler
+// ops, and turns every failure into an error that names the rank and the cause.
+//
+// A call becomes a request. The request is planned (plan.go), takes its turns
+// (turn.go), is compared with the other ranks' (check.go) and runs (run.go).
+// While it waits, its Poll (poll.go) decides whether it must give up. The first
+// failure breaks the communicator (failure.go), and all ranks then tell each
+// other what they had called, from which the error is worded (verdict.go).
+package core
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/view"
+)
+
+// Comm is a view of a communicator. The zero Comm is a non-member's.
+type Comm struct {
+	s         *state
+	stream    *cudart.Stream
+	algorithm engine.Algorithm
+	others    int // on a non-member, how many the members are
+}
+
+// Outside returns a non-member's view of a communicator of the given size.
+func Outside(size int) *Comm { return &Comm{others: size} }
+
+// Config is what a communicator is made from.
+type Config struct {
+	Team *control.Team // not yet joined
+
+	Timeout time.Duration // per call; none if not positive
+	Check   bool
+	Debug   bool
+
+	// OnAbort is called once, from any goroutine, when any rank aborts.
+	OnAbort func(Abort)
+}
+
+// state is the communicator behind its views.
+type state struct {
+	team       *control.Team
+	rank, size int
+	timeout    time.Duration
+	checking   bool
+	debug      bool
+	onAbort    func(Abort)
+
+	// These are set while the communicator is made, under mu.
+	engine engine.Engine
+	board  engine.Runner // compares marks; nil across machines
+	traits engine.Traits
+
+	// These belong to whoever has the turn of the lane that runs collectives.
+	area     view.View     // for staging
+	hostArea []byte        // for reducing on the host what a GPU cannot
+	enqueued *cudart.Event // after the last Enqueue
+
+	broken atomic.Bool
+
+	mu          sync.Mutex
+	accelerator engine.Runner
+	seq         uint64 // of the last collective issued; making the communicator is the first
+	finished    record // the last collective that succeeded
+	refusals    [2]record
+	collectives lane
+	gpu         lane
+	transfers   map[int]*[2]lane // by peer: sends, receives
+	active      []*request       // in the order issued
+	spare       []*request
+	history     history
+	disjoint    uint64 // a digest of the last buffers found not to overlap
+	cause       *cause
+	aborted     bool
+	hasEnqueued bool
+	drained     chan struct{} // closed once no request is active; made by Close
+
+	closing  sync.Once
+	closeErr error
+}
+
+// New returns a communicator that can be aborted and closed, and must next be formed.
+func New(config Config) *Comm {
+	return &Comm{s: &state{
+		team: config.Team, rank: config.Team.Rank(), size: len(config.Team.Members()),
+		timeout: config.Timeout, checking: config.Check, debug: config.Debug, onAbort: config.OnAbort,
+		traits: engine.Traits{Device: -1}, transfers: map[int]*[2]lane{},
+	}}
+}
+
+// Opener makes the engine and, on one machine, a second one that compares marks
+// if the first cannot. After an error it has closed what it made.
+type Opener = func(engine.Setup) (data engine.Engine, board engine.Runner, err error)
+
+// Form is the communicator's first collective, which all members make. name is
+// the user's call. A rank that leaves parent, if there is one, will never come.
+// After an error the communicator is broken, and still the caller's to close.
+func (c *Comm) Form(ctx context.Context, name string, parent *Comm, open Opener) error {
+	s := c.s
+	r, err := c.admit(ctx, []Entry{{Name: setup, Text: name}}, blocking)
+	if err != nil {
+		return err
+	}
+	s.team.Join(s.hear)
+	making := &exchange{request: r}
+	if parent != nil {
+		making.parent = parent.s.team
+	}
+	if err = making.conclude(s.open(making, open)); err != nil {
+		s.fail(&cause{Fact: control.Fact{Reason: closed}, local: err})
+	}
+	return err
+}
+
+func (s *state) open(making *exchange, open Opener) error {
+	if err := making.Poll(nil); err != nil {
+		return err
+	}
+	data, board, err := open(making)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.engine, s.board, s.traits = data, board, data.Traits()
+	if s.traits.Checks {
+		s.board = data
+	}
+	s.mu.Unlock()
+	// Allocating on a GPU can wait for kernels, and is illegal in a capture.
+	if s.onGPU() {
+		_, err = s.staging()
+	}
+	return making.Agree(err)
+}
+
+func (s *state) onGPU() bool { return s.traits.Device >= 0 }
+
+// runners returns all that runs ops. It needs s.mu.
+func (s *state) runners() (all []engine.Runner) {
+	if s.accelerator != nil {
+		all = append(all, s.accelerator)
+	}
+	if s.engine != nil {
+		all = append(all, s.engine)
+	}
+	if s.board != nil && !s.traits.Checks {
+		all = append(all, s.board)
+	}
+	return all
+}
+
+// enqueueGrace is how long Close lets the checks of enqueued work finish. The
+// caller cannot wait for them, and may well have seen that work complete.
+const enqueueGrace = 200 * time.Millisecond
+
+// Close fails the calls in progress, tells the other ranks and frees the
+// communicator. It never waits for them. fate, if not empty, follows "rank 3"
+// in their errors.
+func (c *Comm) Close(fate string) error {
+	s := c.s
+	if s == nil {
+		return nil
+	}
+	s.closing.Do(func() {
+		for deadline := time.Now().Add(enqueueGrace); s.onlyChecksLeft() && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+		interrupted := s.fail(&cause{Fact: control.Fact{Reason: closed}, local: errClosed})
+		s.mu.Lock()
+		drained := make(chan struct{})
+		if len(s.active) == 0 {
+			close(drained)
+		} else {
+			s.drained = drained
+		}
+		s.mu.Unlock()
+		<-drained
+
+		s.leave(fate, interrupted)
+		s.closeErr = s.free()
+	})
+	return s.closeErr
+}
+
+var errClosed = fault.Worded("comm: the communicator is closed", fault.ErrClosed)
+
+func (s *state) onlyChecksLeft() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.active {
+		if r.mode != enqueued {
+			return false
+		}
+	}
+	return len(s.active) > 0
+}
+
+func (s *state) leave(fate string, interrupted bool) {
+	s.mu.Lock()
+	goodbye := control.Fact{Kind: control.Left, Seq: s.finished.seq, Text: fate}
+	s.mu.Unlock()
+	if fate == "" {
+		goodbye.Text = "closed its group"
+	}
+	if interrupted {
+		goodbye.Last = 1
+	}
+	s.team.Leave(goodbye)
+}
+
+func (s *state) free() error {
+	s.mu.Lock()
+	runners, spare := s.runners(), s.spare
+	s.spare = nil
+	s.mu.Unlock()
+	if s.area.Size() > 0 {
+		s.engine.Return(s.area)
+	}
+	s.area, s.hostArea = view.View{}, nil
+	var errs []error
+	for _, runner := range runners {
+		errs = append(errs, runner.Close())
+	}
+	for _, r := range spare {
+		errs = append(errs, r.events.close())
+	}
+	if s.enqueued != nil {
+		errs = append(errs, s.enqueued.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// Team returns the communicator's members, or nil on a non-member.
+func (c *Comm) Team() *control.Team {
+	if c.s == nil {
+		return nil
+	}
+	return c.s.team
+}
+
+// Rank returns this rank's number, or -1 on a non-member.
+func (c *Comm) Rank() int {
+	if c.s == nil {
+		return -1
+	}
+	return c.s.rank
+}
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int {
+	if c.s == nil {
+		return c.others
+	}
+	return c.s.size
+}
+
+// Backend returns the engine's name, or "" on a non-member.
+func (c *Comm) Backend() string {
+	if c.s == nil {
+		return ""
+	}
+	return c.s.traits.Backend
+}
+
+// Device returns the engine's GPU, if it has one.
+func (c *Comm) Device() (int, bool) {
+	if c.s == nil || !c.s.onGPU() {
+		return 0, false
+	}
+	return c.s.traits.Device, true
+}
+
+// Stream returns the stream that this view's calls wait for, or nil for the default one.
+func (c *Comm) Stream() *cudart.Stream { return c.stream }
+
+// WithStream returns a view whose calls wait for s.
+func (c *Comm) WithStream(s *cudart.Stream) *Comm { return &Comm{c.s, s, c.algorithm, c.others} }
+
+// WithAlgorithm returns a view whose calls use a.
+func (c *Comm) WithAlgorithm(a engine.Algorithm) *Comm { return &Comm{c.s, c.stream, a, c.others} }
+
+// Accelerator returns what SetAccelerator set, or nil.
+func (c *Comm) Accelerator() engine.Runner {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	return c.s.accelerator
+}
+
+// SetAccelerator adds a runner for collectives on symmetric GPU memory, which is
+// asked before the engine and closed with it. All ranks set one, once, within
+// the same Setup. It is only asked about ops with a segment, all on one GPU.
+func (c *Comm) SetAccelerator(a engine.Runner) {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	c.s.accelerator = a
+}

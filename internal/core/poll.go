@@ -1,0 +1,150 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+const (
+	// grace is how long a call goes on after a rank has vanished, when nothing
+	// tells whether that rank had already done its part.
+	grace = 300 * time.Millisecond
+	// watchAfter is how long a call waits before it connects to those that it waits for.
+	watchAfter = 20 * time.Millisecond
+)
+
+// Poll breaks the communicator if the request must give up, and then returns an error.
+func (r *request) Poll(awaited engine.Awaited) error {
+	s := r.s
+	if !s.broken.Load() {
+		c := r.diagnose(awaited)
+		if c == nil {
+			return nil
+		}
+		s.fail(c)
+	}
+	if awaited != nil {
+		s.noteAwaited(awaited)
+	}
+	return errBroken
+}
+
+func (r *request) pollPeer(int) error { return r.Poll(nil) }
+
+func (r *request) diagnose(awaited engine.Awaited) *cause {
+	s, now := r.s, time.Now()
+	r.mu.Lock()
+	if r.since.IsZero() {
+		r.since = now
+	}
+	ctx, waited := r.ctx, now.Sub(r.since)
+	r.mu.Unlock()
+
+	if f, refuser, ok := s.team.The(control.Refused); ok && f.Seq <= r.seq && r.seq <= f.Last {
+		text := fault.Ranks([]int{s.world(refuser)}) + " refused the call"
+		if r.seq == f.Last {
+			text += ": " + f.Text
+		}
+		return &cause{Fact: control.Fact{Reason: refused, Seq: r.seq, Peer: refuser, Text: text}}
+	}
+	if c := r.departure(awaited); c != nil {
+		return c
+	}
+	if err := ctx.Err(); err != nil {
+		return r.stalled(awaited, fault.Worded(context.Cause(ctx).Error(), err, context.Cause(ctx)))
+	}
+	if s.timeout > 0 && waited > s.timeout {
+		return r.stalled(awaited, fmt.Errorf("the timeout of %v passed: %w", s.timeout, context.DeadlineExceeded))
+	}
+	if waited > watchAfter {
+		r.watch()
+	}
+	return nil
+}
+
+// watch makes sure that news of the ranks that the request needs would reach it.
+func (r *request) watch() {
+	if r.seq != 0 || r.calls[0].name == attend {
+		r.s.team.WatchSuccessor()
+	}
+	for i := range r.calls {
+		if peer, ok := r.calls[i].partner(); ok {
+			r.s.team.Watch(peer)
+		}
+	}
+}
+
+// partner returns the one other rank that a call involves, if it is such a call.
+func (c *record) partner() (int, bool) { return c.peer, !c.name.collective() && c.peer >= 0 }
+
+// involves reports whether any call of the request that is no collective involves a rank.
+func (r *request) involves(rank int) bool {
+	return slices.ContainsFunc(r.calls, func(c record) bool { return !c.name.collective() && (c.peer == rank || c.peer < 0) })
+}
+
+// departure looks for a rank that is gone and that the request needs. A rank
+// that did its part before it went is none.
+func (r *request) departure(awaited engine.Awaited) *cause {
+	departures := r.s.team.Departures()
+	suspect := -1
+	// Those that vanished come first: the others may have closed because of them.
+	for _, kind := range [...]control.FactKind{control.Lost, control.Left} {
+		for _, rank := range slices.Sorted(maps.Keys(departures)) {
+			f := departures[rank]
+			switch {
+			case f.Kind != kind:
+			case kind == control.Left && f.Seq < r.seq, awaited != nil && awaited.Awaits(rank):
+				if suspect >= 0 {
+					rank = suspect
+				}
+				return r.lost(rank, departures[rank].Text)
+			case awaited != nil || suspect >= 0:
+			case kind == control.Lost && r.seq != 0, (kind == control.Lost || f.Last != 0) && r.involves(rank):
+				suspect = rank
+			}
+		}
+	}
+	if suspect >= 0 && r.graceOver() {
+		return r.lost(suspect, departures[suspect].Text)
+	}
+	return nil
+}
+
+// graceOver starts the grace period, and reports whether it has run out.
+func (r *request) graceOver() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.suspected.IsZero() {
+		r.suspected = time.Now()
+	}
+	return time.Since(r.suspected) > grace
+}
+
+func (r *request) lost(rank int, fate string) *cause {
+	return &cause{Fact: control.Fact{Reason: lost, Seq: r.seq, Peer: rank, Text: fmt.Sprintf("%s: rank %d %s", r.where(), r.s.world(rank), fate)}}
+}
+
+// stalled is the cause for a request that ran out of time or was cancelled.
+func (r *request) stalled(awaited engine.Awaited, err error) *cause {
+	c := &cause{Fact: control.Fact{Reason: stalled, Seq: r.seq, Peer: r.s.rank}, local: fmt.Errorf("%s: %w", r.where(), err)}
+	for i := range r.calls {
+		if peer, ok := r.calls[i].partner(); ok && (awaited != nil && awaited.Awaits(peer) || awaited == nil && r.seq == 0) {
+			c.Seq, c.Peer = 0, peer
+			break
+		}
+	}
+	c.Text = fault.Flatten(c.local)
+	return c
+}
+
+// where words the request for an error that other ranks will see too.
+func (r *request) where() string {
+	return fmt.Sprintf("%v on rank %d", r.summary(), r.s.world(r.s.rank))
+}

@@ -1,0 +1,181 @@
+package core
+
+import (
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/view"
+)
+
+// program lowers a request to copies and groups of ops that the engine supports,
+// and runs them. On the host each step runs at once. On a GPU they gather, and
+// go to its stream together. After an error, every step does nothing.
+type program struct {
+	*request
+	err error
+
+	steps []engine.Op // for a GPU, not yet run
+	group []engine.Op // the open group
+	later []engine.Op // copies that follow it
+	lent  []view.View
+
+	probe   engine.Op // what the engine is asked about
+	sources [][]byte
+	packed  []view.View
+}
+
+// maxSteps bounds how many steps gather before they are run.
+const maxSteps = 512
+
+// lower runs the request's collectives and local copies, and on a GPU its transfers.
+func (p *program) lower(transfers []engine.Op) error {
+	for i := range p.local {
+		p.copy(p.local[i].Recv, p.local[i].Send)
+	}
+	p.addTransfers(transfers)
+	staged := p.mark.Flags&engine.Staged != 0
+	for i := range p.ops {
+		p.collective(&p.ops[i], staged)
+	}
+	p.endGroup()
+	for i := range p.bundles {
+		p.coalesce(&p.bundles[i], staged)
+	}
+	if staged {
+		for i := range p.fast {
+			p.stage(&p.fast[i])
+		}
+	} else if len(p.fast) > 0 && p.flush() == nil {
+		p.events.final = true
+		p.err = p.s.accelerator.Run(p.request, p.fast)
+	}
+	return p.finish()
+}
+
+func (p *program) collective(op *engine.Op, staged bool) {
+	switch {
+	case op.Kind == engine.Barrier:
+		p.barrier()
+	case p.s.size == 1 && !p.s.onGPU():
+		p.copy(op.Recv, op.Send)
+	case staged:
+		p.endGroup()
+		p.stage(op)
+	default:
+		p.add(*op)
+	}
+}
+
+func (p *program) barrier() {
+	// Comparing marks was one, but not for work that is still on GPUs.
+	if p.agreed && !p.s.onGPU() {
+		return
+	}
+	if p.probe = (engine.Op{Kind: engine.Barrier}); p.s.engine.Supports(&p.probe) {
+		p.add(p.probe)
+		return
+	}
+	area := p.area()
+	if p.err == nil {
+		p.endGroup()
+		p.alone(engine.Op{Kind: engine.AllGather, Type: buffer.Uint8, Send: area.Cut(p.s.rank, 1), Recv: area.Cut(0, p.s.size)})
+	}
+}
+
+// add puts an op into the open group, or the ops that it comes to.
+func (p *program) add(op engine.Op) {
+	empty := op.Send.Size() == 0 && op.Recv.Size() == 0
+	if p.err != nil || empty && op.Kind != engine.Barrier && op.Kind != engine.AllToAllV {
+		return
+	}
+	if p.probe = op; !p.s.engine.Supports(&p.probe) {
+		p.rewrite(&op)
+		return
+	}
+	op.Grouped = len(p.group) > 0
+	p.group = append(p.group, op)
+}
+
+// alone runs an op as a group of its own.
+func (p *program) alone(op engine.Op) {
+	p.add(op)
+	p.endGroup()
+}
+
+func (p *program) endGroup() {
+	switch {
+	case p.err != nil || len(p.group) == 0:
+	case p.s.onGPU():
+		p.steps = append(p.steps, p.group...)
+	default:
+		p.err = p.s.engine.Run(p.request, p.group)
+	}
+	p.group = emptied(p.group)
+	for i := range p.later {
+		p.copy(p.later[i].Recv, p.later[i].Send)
+	}
+	p.later = emptied(p.later)
+	if len(p.steps) > maxSteps {
+		_ = p.flush() // p.err has it
+	}
+}
+
+// copy copies before the open group runs.
+func (p *program) copy(dst, src view.View) {
+	switch {
+	case p.err != nil || dst.Size() == 0 || dst.Same(src):
+	case p.s.onGPU():
+		p.steps = append(p.steps, engine.Op{Kind: engine.Copy, Type: buffer.Uint8, Send: src.Untagged(), Recv: dst.Untagged()})
+	case dst.OnHost() && src.OnHost():
+		copy(dst.Bytes(), src.Bytes())
+	default:
+		p.err = cudart.Copy(p.context(), asBytes(dst), asBytes(src))
+	}
+}
+
+func asBytes(v view.View) buffer.Buffer { return buffer.Buffer(v.Untagged().As(uint8(buffer.Uint8))) }
+
+// copyLater copies after the open group has run.
+func (p *program) copyLater(dst, src view.View) {
+	p.later = append(p.later, engine.Op{Send: src, Recv: dst})
+}
+
+// flush runs the steps that have gathered.
+func (p *program) flush() error {
+	if p.err == nil && len(p.steps) > 0 {
+		p.err = p.s.engine.Run(p.request, p.steps)
+	}
+	p.steps = emptied(p.steps)
+	return p.err
+}
+
+// finish runs the last steps, and readies the program for another request.
+func (p *program) finish() error {
+	p.events.final = len(p.lent) == 0
+	err := p.flush()
+	for _, v := range p.lent {
+		p.s.engine.Return(v)
+	}
+	p.err, p.lent, p.probe, p.events.final = nil, emptied(p.lent), engine.Op{}, false
+	return err
+}
+
+// area returns the communicator's staging area.
+func (p *program) area() view.View {
+	if p.err == nil {
+		_, p.err = p.s.staging()
+	}
+	return p.s.area
+}
+
+// unit is the alignment of whatever is cut from the staging area: the largest element.
+const unit = 16
+
+// staging returns the staging area. Each half has a whole number of units for every rank.
+func (s *state) staging() (_ view.View, err error) {
+	if s.area.Size() == 0 {
+		least := 2 * unit * s.size
+		s.area, err = s.engine.Lend(max(s.traits.StagingBytes/least, 1) * least)
+	}
+	return s.area, err
+}

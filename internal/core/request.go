@@ -1,0 +1,226 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/engine"
+)
+
+// mode is how the caller waits for a request.
+type mode uint8
+
+const (
+	blocking mode = iota
+	started
+	enqueued
+)
+
+// request is one call in progress. It implements engine.Call. Requests are
+// reused, so that a call allocates nothing.
+type request struct {
+	s      *state
+	mode   mode
+	seq    uint64 // zero if it holds no collective
+	stream *cudart.Stream
+	work   *Work
+	plan
+
+	turn    turn   // among collectives
+	gpuTurn turn   // among all calls, on a GPU
+	turns   []turn // of each transfer
+
+	agreed  bool // whether marks were compared
+	barrier [1]engine.Op
+	program program
+	events  events
+
+	// Several goroutines may wait for one request.
+	mu        sync.Mutex
+	ctx       context.Context
+	since     time.Time // of the first Poll
+	suspected time.Time // when a rank that it may need was first seen gone
+}
+
+// maxSpare bounds the requests that a burst of Starts leaves behind.
+const maxSpare = 64
+
+// Do runs one entry, and returns when it is complete.
+func (c *Comm) Do(ctx context.Context, entries ...Entry) error {
+	if c.s == nil {
+		return nil
+	}
+	r, err := c.admit(ctx, entries, blocking)
+	if err != nil {
+		return err
+	}
+	if err = r.fence(); err == nil {
+		err = r.run()
+	}
+	return r.finish(err)
+}
+
+// admit plans entries and gives them their turns, or refuses them.
+func (c *Comm) admit(ctx context.Context, entries []Entry, mode mode) (*request, error) {
+	s := c.s
+	if ctx == nil {
+		ctx = context.Background()
+	}
+	s.mu.Lock()
+	if s.cause != nil {
+		s.mu.Unlock()
+		return nil, s.verdict()
+	}
+	var r *request
+	if last := len(s.spare) - 1; last >= 0 {
+		r, s.spare = s.spare[last], s.spare[:last]
+	} else {
+		r = &request{s: s}
+		r.program.request = r
+	}
+	r.ctx, r.mode, r.stream = ctx, mode, c.stream
+	s.active = append(s.active, r)
+	for i := range entries {
+		if entries[i].Name.collective() {
+			s.seq++
+			r.seq = s.seq
+			r.turn.join(s, &s.collectives)
+			break
+		}
+	}
+	if err := r.build(entries, c.algorithm); err != nil {
+		return nil, r.refuse(err)
+	}
+	if s.checking || entries[0].Name == setup {
+		r.mark.Hash = mix(r.mark.Hash, r.seq)
+	} else {
+		r.mark.Hash, r.mark.Balance = 0, 0
+	}
+	if len(r.transfers) > 0 {
+		r.joinTransferLanes()
+	}
+	if s.onGPU() && entries[0].Name < setup {
+		r.gpuTurn.join(s, &s.gpu)
+	}
+	if r.seq != 1 {
+		s.history.add(r.summary(), r.bytes)
+	}
+	s.mu.Unlock()
+	if s.debug {
+		s.log("call", "call", r.describe(func(*record) bool { return true }))
+	}
+	return r, nil
+}
+
+func (r *request) joinTransferLanes() {
+	if len(r.turns) < len(r.transfers) {
+		r.turns = make([]turn, len(r.transfers))
+	}
+	if r.s.onGPU() && !r.s.checking {
+		return // they only order marks there
+	}
+	for i := range r.transfers {
+		op := &r.transfers[i]
+		lanes := r.s.transfers[op.Peer]
+		if lanes == nil {
+			lanes = new([2]lane)
+			r.s.transfers[op.Peer] = lanes
+		}
+		r.turns[i].join(r.s, &lanes[op.Kind-engine.Send])
+	}
+}
+
+// refuse returns a planning error to the caller at once. A refused collective
+// keeps its number, and the other ranks are told, for those that made the call
+// would wait for ever. It needs s.mu, and unlocks it.
+func (r *request) refuse(err error) error {
+	s := r.s
+	refusal := record{seq: r.seq, name: r.calls[0].name, text: "refused " + err.Error()}
+	s.history.add(refusal, 0)
+	r.reset()
+	*grow(&r.calls) = refusal
+	s.mu.Unlock()
+
+	tell := func() {
+		if r.seq != 0 && r.await(&r.turn) == nil {
+			s.mu.Lock()
+			if s.refusals[1].seq != r.seq-1 {
+				s.refusals[0] = refusal
+			}
+			s.refusals[1] = refusal
+			s.team.Announce(control.Fact{Kind: control.Refused, Seq: s.refusals[0].seq, Last: r.seq, Text: err.Error()}, s.rank)
+			s.mu.Unlock()
+		}
+		r.release(false)
+	}
+	if r.ctx = context.Background(); r.seq != 0 && r.turn.queued {
+		go tell()
+	} else {
+		tell()
+	}
+	return fmt.Errorf("comm: %w", err)
+}
+
+// finish ends the request with the error of its work, and returns the caller's.
+func (r *request) finish(err error) error {
+	if err == nil {
+		r.release(true)
+		return nil
+	}
+	s := r.s
+	r.blame(err)
+	for _, t := range []*turn{&r.turn, &r.gpuTurn} {
+		_ = r.await(t) // it only repeats that the communicator is broken
+	}
+	for i := range r.transfers {
+		_ = r.await(&r.turns[i])
+	}
+	r.release(false)
+	return s.verdict()
+}
+
+// release passes on the request's turns, which have all come, and keeps it for reuse.
+func (r *request) release(succeeded bool) {
+	s := r.s
+	s.mu.Lock()
+	if succeeded && r.seq > s.finished.seq {
+		s.finished = r.summary()
+	}
+	r.turn.pass()
+	r.gpuTurn.pass()
+	for i := range min(len(r.transfers), len(r.turns)) {
+		r.turns[i].pass()
+	}
+	if last := len(s.active) - 1; s.active[last] == r {
+		s.active = s.active[:last]
+	} else if s.active[0] == r {
+		s.active = s.active[1:]
+	} else {
+		s.active = slices.DeleteFunc(s.active, func(other *request) bool { return other == r })
+	}
+	r.reset()
+	r.seq, r.ctx, r.stream, r.work, r.agreed = 0, nil, nil, nil, false
+	r.turn.queued, r.gpuTurn.queued = false, false
+	r.since, r.suspected = time.Time{}, time.Time{}
+	r.events.after = r.events.after[:0]
+	// One with events is kept, since freeing those is Close's job.
+	if len(s.spare) < maxSpare || r.events.any() {
+		s.spare = append(s.spare, r)
+	}
+	if s.drained != nil && len(s.active) == 0 {
+		close(s.drained)
+		s.drained = nil
+	}
+	s.mu.Unlock()
+}
+
+func (r *request) context() context.Context {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ctx
+}

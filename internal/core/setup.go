@@ -1,0 +1,168 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+// Setup makes a collective call in which the ranks exchange control messages.
+// what describes it, and must be the same on all ranks. fn, if not nil, runs
+// once all have arrived. An error of fn's breaks the communicator, unless it
+// wraps what Agree or Settle last returned.
+func (c *Comm) Setup(ctx context.Context, what string, fn func(engine.Setup) error) error {
+	return c.setup(ctx, what, 0, fn)
+}
+
+func (c *Comm) setup(ctx context.Context, what string, flags engine.Flags, fn func(engine.Setup) error) error {
+	r, err := c.admit(ctx, []Entry{{Name: setup, Text: what}}, blocking)
+	if err != nil {
+		return err
+	}
+	r.mark.Flags = flags
+	if err = r.await(&r.turn); err == nil && r.ctx.Err() != nil {
+		err = r.Poll(nil)
+	}
+	if err == nil {
+		err = r.agree()
+	}
+	x := &exchange{request: r}
+	if err == nil && fn != nil {
+		err = fn(x)
+	}
+	return x.conclude(err)
+}
+
+// Refuse returns the error for a Setup that has bad arguments, and keeps its place in the sequence.
+func (c *Comm) Refuse(what string, reason error) error {
+	_, err := c.admit(context.Background(), []Entry{{Name: setup, Text: what, refusal: reason}}, blocking)
+	return err
+}
+
+// Attend runs fn as a call that waits for one peer, or with a negative peer for
+// any, and is in no order with other calls. An error of fn's breaks the communicator.
+func (c *Comm) Attend(ctx context.Context, what string, peer int, fn func(engine.Call) error) error {
+	r, err := c.admit(ctx, []Entry{{Name: attend, Text: what, Peer: peer}}, blocking)
+	if err != nil {
+		return err
+	}
+	return r.finish(fn(r))
+}
+
+// Agree returns nil if local is nil on all ranks, and otherwise every rank's error.
+func (c *Comm) Agree(ctx context.Context, local error) error {
+	if c.s == nil {
+		return local
+	}
+	var flags engine.Flags
+	if local != nil {
+		flags = engine.Failed
+	}
+	return c.setup(ctx, "Agree()", flags, func(s engine.Setup) error {
+		if s.(*exchange).mark.Flags&engine.Failed == 0 {
+			return nil
+		}
+		return s.Agree(local)
+	})
+}
+
+// exchange is a request that implements engine.Setup.
+type exchange struct {
+	*request
+	parent *control.Team // while a communicator is made
+	agreed error         // what Agree or Settle last returned
+}
+
+// conclude finishes the request. An error that all ranks agreed on breaks nothing.
+func (x *exchange) conclude(err error) error {
+	if x.agreed != nil && errors.Is(err, x.agreed) {
+		_ = x.finish(nil)
+		return err
+	}
+	return x.finish(err)
+}
+
+// pollPeer also gives up on a rank that has left the parent without coming.
+func (x *exchange) pollPeer(from int) error {
+	if err := x.Poll(nil); err != nil || x.parent == nil {
+		return err
+	}
+	rank, _ := x.parent.RankOf(x.WorldRank(from))
+	if f, gone := x.parent.Departures()[rank]; gone && x.graceOver() {
+		x.s.fail(x.lost(from, f.Text))
+		return errBroken
+	}
+	return nil
+}
+
+// settled breaks the communicator if an exchange failed.
+func (x *exchange) settled(err error) error {
+	if err != nil {
+		x.blame(err)
+		return errBroken
+	}
+	return nil
+}
+
+func (x *exchange) ID() uint64             { return x.s.team.ID() }
+func (x *exchange) Rank() int              { return x.s.rank }
+func (x *exchange) Size() int              { return x.s.size }
+func (x *exchange) WorldRank(rank int) int { return x.s.world(rank) }
+func (x *exchange) Machine(rank int) int   { return x.s.team.Node().Places()[x.s.world(rank)].Machine }
+func (x *exchange) InProcess() bool        { return x.s.team.Node().InProcess() }
+func (x *exchange) Address() netip.Addr    { return x.s.team.Node().Address() }
+
+// Failer returns a function, since the exchange itself is reused when its call ends.
+func (x *exchange) Failer() func(error) { return x.s.failWith }
+
+func (x *exchange) AllGather(data []byte) ([][]byte, error) {
+	all, err := x.s.team.AllGather(data, x.pollPeer)
+	return all, x.settled(err)
+}
+
+func (x *exchange) Broadcast(root int, p control.Parcel) (control.Parcel, error) {
+	p, err := x.s.team.Broadcast(root, p, x.pollPeer)
+	return p, x.settled(err)
+}
+
+func (x *exchange) Send(to int, p control.Parcel) error {
+	return x.settled(x.s.team.Send(to, control.Exchange, p))
+}
+
+func (x *exchange) Recv(from int) (control.Parcel, error) {
+	p, err := x.s.team.Recv(from, control.Exchange, x.pollPeer)
+	return p, x.settled(err)
+}
+
+func (x *exchange) Settle(err error) error {
+	if !errors.Is(err, errBroken) {
+		x.agreed = err
+	}
+	return err
+}
+
+func (x *exchange) Agree(local error) error {
+	var mine []byte
+	if local != nil {
+		mine = append([]byte{1}, fault.Flatten(local)...)
+	}
+	all, err := x.AllGather(mine)
+	if err != nil {
+		return err
+	}
+	var errs []*fault.RankError
+	for rank, data := range all {
+		switch {
+		case rank == x.s.rank && local != nil:
+			errs = append(errs, &fault.RankError{Rank: x.WorldRank(rank), Err: local})
+		case len(data) > 0:
+			errs = append(errs, &fault.RankError{Rank: x.WorldRank(rank), Err: fault.Restore(string(data[1:]))})
+		}
+	}
+	x.agreed = fault.Join(errs)
+	return x.agreed
+}

@@ -1,0 +1,176 @@
+package core
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/reduce"
+	"github.com/goccl/goccl/internal/view"
+	"github.com/goccl/goccl/reduceop"
+)
+
+// stage runs a collective through the staging area, in pieces that all ranks cut
+// alike. That serves memory that the engine cannot reach, overlaps that it does
+// not define, and arithmetic that it lacks, with memory that does not grow with
+// the message.
+func (p *program) stage(op *engine.Op) {
+	in, out := p.halves()
+	if p.err != nil {
+		return
+	}
+	piece := engine.Op{Kind: op.Kind, Type: op.Type, Reduce: op.Reduce, Algorithm: op.Algorithm, Peer: op.Peer}
+	if p.probe = piece; !p.s.engine.Supports(&p.probe) {
+		piece.Algorithm = engine.Auto
+	}
+	switch op.Kind {
+	case engine.Broadcast, engine.Reduce, engine.AllReduce:
+		gives, takes := p.roles(op)
+		for at := 0; at < op.Send.Size() && p.err == nil; at += in.Size() {
+			data := in.Cut(0, min(in.Size(), op.Send.Size()-at))
+			if gives {
+				p.copy(data, op.Send.Cut(at, data.Size()))
+			}
+			p.inArea(piece, data)
+			if takes {
+				p.copy(op.Recv.Cut(at, data.Size()), data)
+			}
+		}
+	default:
+		p.stageBlocks(op, piece, in, out)
+	}
+}
+
+func (p *program) halves() (in, out view.View) {
+	area := p.area()
+	half := area.Size() / 2
+	return area.Cut(0, half), area.Cut(half, half)
+}
+
+// roles says whether this rank gives data to a Broadcast, Reduce or AllReduce, and takes any.
+func (p *program) roles(op *engine.Op) (gives, takes bool) {
+	root := op.Peer == p.s.rank
+	return op.Kind != engine.Broadcast || root, op.Kind == engine.AllReduce || root == (op.Kind == engine.Reduce)
+}
+
+// side is one of an op's two views, as the blocks that it is staged in.
+type side struct {
+	view.View
+	blocks engine.Blocks
+	count  int
+	uneven bool
+}
+
+func (p *program) sides(op *engine.Op) (send, recv side) {
+	sends, recvs := p.s.size, p.s.size
+	switch op.Kind {
+	case engine.AllGather, engine.AllGatherV, engine.Gather:
+		sends = 1
+	case engine.Scatter, engine.ReduceScatter, engine.ReduceScatterV:
+		recvs = 1
+	}
+	return side{op.Send, op.SendBlocks(sends), sends, op.SendCounts != nil}, side{op.Recv, op.RecvBlocks(recvs), recvs, op.RecvCounts != nil}
+}
+
+// column visits the same range of every block, with its place when they are
+// packed into area. It returns the packed view, and its counts if they are uneven.
+func (s side) column(t buffer.DType, at, width int, area view.View, visit func(block, packed view.View)) (view.View, []int) {
+	var counts []int
+	offset, filled := 0, 0
+	for rank := range s.count {
+		n := min(max(s.blocks.Size(rank)-at, 0), width)
+		if n > 0 && visit != nil {
+			visit(s.Cut(offset+at, n), area.Cut(filled, n))
+		}
+		if s.uneven {
+			counts = append(counts, n/t.Size())
+		}
+		offset, filled = offset+s.blocks.Size(rank), filled+n
+	}
+	return area.Cut(0, filled), counts
+}
+
+// stageBlocks takes a column of all blocks at a time. It reads the whole column
+// before it writes any of it, which makes every in-place layout safe.
+func (p *program) stageBlocks(op *engine.Op, piece engine.Op, in, out view.View) {
+	send, recv := p.sides(op)
+	longest, width := max(send.blocks.Longest(), recv.blocks.Longest()), in.Size()/p.s.size
+	if op.Kind == engine.AllToAllV {
+		longest = p.largest(longest)
+	}
+	for at := 0; at < longest && p.err == nil; at += width {
+		piece.Send, piece.SendCounts = send.column(op.Type, at, width, in, func(block, packed view.View) { p.copy(packed, block) })
+		piece.Recv, piece.RecvCounts = recv.column(op.Type, at, width, out, nil)
+		if op.Kind.Reduces() && !p.s.reduces(op) {
+			p.scatterAndFold(piece, out)
+		} else {
+			p.alone(piece)
+		}
+		recv.column(op.Type, at, width, out, p.copy)
+	}
+}
+
+// largest returns the largest of all ranks' values.
+func (p *program) largest(value int) int {
+	in, _ := p.halves()
+	host := binary.NativeEndian.AppendUint64(nil, uint64(value))
+	p.copy(in.Cut(0, len(host)), view.OfBytes(host))
+	p.inArea(engine.Op{Kind: engine.AllReduce, Type: buffer.Int64, Reduce: reduceop.Max}, in.Cut(0, len(host)))
+	p.copy(view.OfBytes(host), in.Cut(0, len(host)))
+	if p.flush() != nil {
+		return 0
+	}
+	return int(binary.NativeEndian.Uint64(host))
+}
+
+// inArea runs a Broadcast, Reduce or AllReduce in place on the start of the
+// staging area. If the engine lacks its arithmetic, data fits the first half.
+func (p *program) inArea(op engine.Op, data view.View) {
+	_, takes := p.roles(&op)
+	if op.Kind == engine.Broadcast || p.s.reduces(&op) {
+		op.Send, op.Recv = data, onlyIf(takes || op.Kind == engine.Broadcast, data)
+		p.alone(op)
+		return
+	}
+	// Each rank reduces an equal share. What pads the last one is never looked at.
+	in, out := p.halves()
+	n := p.s.size
+	share := (data.Size() + n*unit - 1) / (n * unit) * unit
+	all, own := in.Cut(0, n*share), in.Cut(p.s.rank*share, share)
+	p.scatterAndFold(engine.Op{Kind: engine.ReduceScatter, Type: op.Type, Reduce: op.Reduce, Send: all, Recv: own}, out)
+	if op.Kind == engine.AllReduce {
+		p.alone(engine.Op{Kind: engine.AllGather, Type: op.Type, Send: own, Recv: all})
+	} else {
+		p.alone(engine.Op{Kind: engine.Gather, Type: op.Type, Peer: op.Peer, Send: own, Recv: onlyIf(takes, all)})
+	}
+}
+
+// scatterAndFold does a ReduceScatter by moving the blocks to spare and reducing them on the host.
+func (p *program) scatterAndFold(op engine.Op, spare view.View) {
+	n, share := p.s.size, op.Recv.Size()
+	move := engine.Op{Kind: engine.AllToAll, Type: op.Type, Send: op.Send, Recv: spare.Cut(0, n*share)}
+	if op.SendCounts != nil {
+		move.Kind, move.SendCounts, move.RecvCounts = engine.AllToAllV, op.SendCounts, slices.Repeat([]int{share / op.Type.Size()}, n)
+	}
+	p.alone(move)
+
+	blocks, result := move.Recv, op.Recv
+	if p.s.onGPU() {
+		if len(p.s.hostArea) < blocks.Size() {
+			p.s.hostArea = make([]byte, blocks.Size())
+		}
+		blocks = view.OfBytes(p.s.hostArea[:blocks.Size()])
+		result = blocks.Cut(0, share)
+		p.copy(blocks, move.Recv)
+	}
+	if p.flush() != nil || share == 0 {
+		return
+	}
+	p.sources = p.sources[:0]
+	for rank := range n {
+		p.sources = append(p.sources, blocks.Cut(rank*share, share).Bytes())
+	}
+	reduce.Fold(op.Type, op.Reduce, result.Bytes(), p.sources)
+	p.copy(op.Recv, result)
+}

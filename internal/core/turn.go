@@ -1,0 +1,75 @@
+package core
+
+import "sync/atomic"
+
+// lane is a queue of calls that must run in the order issued. s.mu guards it.
+type lane struct{ last *turn }
+
+// turn is a request's place in a lane. It implements engine.Turn.
+type turn struct {
+	s      *state
+	lane   *lane // nil once passed on
+	next   *turn
+	queued bool // whether it had to queue; only its request uses it
+	ready  atomic.Bool
+	wake   chan struct{}
+}
+
+// join needs s.mu.
+func (t *turn) join(s *state, l *lane) {
+	t.s, t.lane, t.queued = s, l, l.last != nil
+	if t.queued {
+		if t.wake == nil {
+			t.wake = make(chan struct{}, 1)
+		}
+		t.ready.Store(false)
+		l.last.next = t
+	}
+	l.last = t
+}
+
+// Ready reports whether the calls before it are done.
+func (t *turn) Ready() bool { return !t.queued || t.ready.Load() }
+
+// Done passes the turn on.
+func (t *turn) Done() {
+	t.s.mu.Lock()
+	defer t.s.mu.Unlock()
+	t.pass()
+}
+
+// pass needs s.mu, and the turn to be ready.
+func (t *turn) pass() {
+	switch {
+	case t.lane == nil:
+	case t.next == nil:
+		t.lane.last = nil
+	default:
+		t.next.ready.Store(true)
+		select {
+		case t.next.wake <- struct{}{}:
+		default:
+		}
+	}
+	t.lane, t.next = nil, nil
+}
+
+// await blocks until the turn has come, and returns an error if the request must
+// not run. Even then it waits: the calls ahead fail too, and soon.
+func (r *request) await(t *turn) error {
+	if t.queued {
+		cancelled := r.context().Done()
+		for !t.ready.Load() {
+			select {
+			case <-t.wake:
+			case <-cancelled:
+				cancelled = nil
+				_ = r.Poll(nil) // it breaks the communicator, which is seen below
+			}
+		}
+	}
+	if r.s.broken.Load() {
+		return errBroken
+	}
+	return nil
+}

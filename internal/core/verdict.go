@@ -1,0 +1,225 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+// censusTime is how long a failed call waits to hear what the other ranks had
+// called. Those that run answer within milliseconds; this is for those that do not.
+func censusTime(ranks int) time.Duration {
+	return 400*time.Millisecond + time.Duration(ranks)*time.Millisecond
+}
+
+// verdict returns the error of a broken communicator, the same one every time.
+func (s *state) verdict() error {
+	s.mu.Lock()
+	c := s.cause
+	s.mu.Unlock()
+	c.once.Do(func() {
+		c.err = s.word(c)
+		// The caller may exit now, and its peers should know better than "died".
+		s.team.Flush()
+		if s.debug && c.Reason != closed {
+			s.log("broken", "error", c.err.Error())
+		}
+	})
+	return c.err
+}
+
+func (s *state) word(c *cause) error {
+	switch c.Reason {
+	case mismatch, refused:
+		return s.wordMismatch(c)
+	case stalled:
+		return s.wordStall(c)
+	case lost:
+		return s.blamed(c.Peer, fmt.Errorf("%s: %w", c.Text, fault.ErrPeerLost))
+	case failed:
+		return s.blamed(c.Peer, c.reason())
+	}
+	return c.reason()
+}
+
+func (c *cause) reason() error {
+	if c.local != nil {
+		return c.local
+	}
+	return fault.Restore(c.Text)
+}
+
+// blamed returns err with a RankError in it, if a rank is at fault.
+func (s *state) blamed(rank int, err error) error {
+	if rank >= 0 {
+		err = fault.Blame(s.world(rank), err)
+	}
+	return fmt.Errorf("comm: %w", err)
+}
+
+// party is ranks that say the same.
+type party struct {
+	control.Fact
+	ranks []int
+}
+
+// census returns what the wanted ranks had called, largest party first, and
+// which of them did not say.
+func (s *state) census(wanted []int) (parties []party, silent []int) {
+	wake, stop := s.team.Changes()
+	defer stop()
+	timer := time.NewTimer(censusTime(s.size))
+	defer timer.Stop()
+	for timeUp := false; ; {
+		parties, silent = nil, nil
+		answered, departures := make([]bool, s.size), s.team.Departures()
+		for f, ranks := range s.team.Census() {
+			for _, rank := range ranks {
+				answered[rank] = true
+			}
+			parties = append(parties, party{f, ranks})
+		}
+		for _, rank := range wanted {
+			if _, gone := departures[rank]; !answered[rank] && !gone {
+				silent = append(silent, rank)
+			}
+		}
+		if silent == nil || timeUp {
+			slices.SortFunc(parties, func(a, b party) int { return cmp.Or(len(b.ranks)-len(a.ranks), a.ranks[0]-b.ranks[0]) })
+			return parties, silent
+		}
+		select {
+		case <-wake:
+		case <-timer.C:
+			timeUp = true
+		}
+	}
+}
+
+func (s *state) everyone() []int {
+	ranks := make([]int, s.size)
+	for rank := range ranks {
+		ranks[rank] = rank
+	}
+	return ranks
+}
+
+// name words ranks of the communicator by their world ranks.
+func (s *state) name(ranks []int) string {
+	world := make([]int, len(ranks))
+	for i, rank := range ranks {
+		world[i] = s.world(rank)
+	}
+	return fault.Ranks(world)
+}
+
+// lines words each party, and sums up the rest if they are many.
+func (s *state) lines(parties []party, word func(party) string) []string {
+	var lines []string
+	var rest []int
+	for i, p := range parties {
+		if i < maxListed {
+			lines = append(lines, s.name(p.ranks)+word(p))
+		} else {
+			rest = append(rest, p.ranks...)
+		}
+	}
+	if rest != nil {
+		lines = append(lines, fmt.Sprintf("%s: %d other calls", s.name(rest), len(parties)-maxListed))
+	}
+	return lines
+}
+
+func (s *state) wordMismatch(c *cause) error {
+	wanted, head := s.everyone(), fmt.Sprintf(" at call %d", number(c.Seq))
+	if c.Seq == 0 {
+		wanted, head = []int{c.origin, c.Peer}, " on a transfer"
+	}
+	if c.Text != "" {
+		head += ": " + c.Text
+	}
+	parties, silent := s.census(wanted)
+	lines := s.lines(parties, func(p party) string {
+		if p.Seq < c.Seq && p.Last == 0 {
+			return ": not there yet; last was " + p.Text
+		}
+		return ": " + p.Text
+	})
+	if silent != nil {
+		lines = append(lines, s.name(silent)+": no answer")
+	}
+	culprit := -1
+	switch last := len(parties) - 1; {
+	case c.Reason == refused:
+		culprit = c.Peer
+	case c.Seq != 0 && last > 0 && len(parties[0].ranks) > s.size/2:
+		culprit = parties[last].ranks[0]
+	}
+	return s.blamed(culprit, fmt.Errorf("%w%s\n\t%s", fault.ErrMismatch, head, strings.Join(lines, "\n\t")))
+}
+
+func (s *state) wordStall(c *cause) error {
+	s.mu.Lock()
+	awaited, finished := c.awaited, s.finished
+	s.mu.Unlock()
+	wanted := awaited
+	switch {
+	case c.Seq == 0:
+		wanted = []int{c.Peer}
+	case len(awaited) == 0:
+		wanted = s.everyone()
+	}
+	parties, silent := s.census(wanted)
+
+	// Who had arrived is of no interest, unless this rank was still waiting for them.
+	var late []party
+	for _, p := range parties {
+		if c.Seq == 0 || p.Seq >= c.Seq {
+			p.ranks = slices.DeleteFunc(p.ranks, func(rank int) bool {
+				return rank == c.origin || !slices.Contains(awaited, rank) && (c.Seq != 0 || rank != c.Peer)
+			})
+		}
+		if len(p.ranks) > 0 {
+			late = append(late, p)
+		}
+	}
+	lines := s.lines(late, func(p party) string {
+		switch {
+		case c.Seq != 0 && p.Seq >= c.Seq:
+			return " arrived too late"
+		case p.Last != 0:
+			return " never arrived: still in " + p.Text
+		}
+		return " never arrived: last was " + p.Text
+	})
+	if silent != nil {
+		line := s.name(silent) + " never arrived"
+		if finished.seq != 0 {
+			line += ", and gave no answer (stopped, or cut off): last known was " + finished.String()
+		}
+		lines = append(lines, line)
+	}
+
+	culprit, reason := c.origin, c.reason()
+	if !c.heard || errors.Is(reason, context.DeadlineExceeded) {
+		// Those that never came are more at fault than those that were slow.
+		if i := slices.IndexFunc(late, func(p party) bool { return c.Seq == 0 || p.Seq < c.Seq }); i >= 0 {
+			culprit = late[i].ranks[0]
+		} else if silent != nil {
+			culprit = silent[0]
+		} else if late != nil {
+			culprit = late[0].ranks[0]
+		}
+	}
+	if lines != nil {
+		reason = fmt.Errorf("%w\n\t%s", reason, strings.Join(lines, "\n\t"))
+	}
+	return s.blamed(culprit, reason)
+}
