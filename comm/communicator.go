@@ -1,0 +1,91 @@
+package comm
+
+import (
+	"context"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/core"
+	"github.com/goccl/goccl/internal/engine"
+)
+
+// Communicator runs collectives among a fixed set of ranks. It belongs to the
+// group that made it, and is closed with it.
+//
+// Any goroutine may call its methods. Collectives run in the order in which they
+// were called. On the host, sends and receives are ordered only with those that
+// have the same peer and direction; on nccl all calls run in order.
+//
+// On a rank that is not a member, every call does nothing and returns nil.
+type Communicator core.Comm
+
+func (c *Communicator) core() *core.Comm { return (*core.Comm)(c) }
+
+// Rank returns this rank's number in the communicator, or -1 if it is not a member.
+func (c *Communicator) Rank() int { return c.core().Rank() }
+
+// Size returns the number of members.
+func (c *Communicator) Size() int { return c.core().Size() }
+
+// Member reports whether this rank is one of them.
+func (c *Communicator) Member() bool { return c.Rank() >= 0 }
+
+// Backend returns "nccl", "shm" or "ucc", or "" if this rank is not a member.
+func (c *Communicator) Backend() string { return c.core().Backend() }
+
+// Device returns the ordinal of this rank's GPU, if the backend is nccl.
+func (c *Communicator) Device() (int, bool) { return c.core().Device() }
+
+// Err returns why the communicator is broken or closed, or nil.
+func (c *Communicator) Err() error { return c.core().Err() }
+
+// Agree is a collective that returns nil if local is nil on all ranks. Otherwise
+// it returns, on all ranks, an error that wraps a [RankError] for each rank that
+// had one. The communicator stays usable. Another rank's error arrives as its
+// text; errors.Is finds the sentinels in it by their text too.
+//
+// On a rank that is not a member, Agree returns local.
+func (c *Communicator) Agree(ctx context.Context, local error) error {
+	return c.core().Agree(ctx, local)
+}
+
+// WithStream returns a view of the communicator whose calls wait for the work
+// that is on s, instead of that on the default stream. A nil s is the default again.
+func (c *Communicator) WithStream(s *cudart.Stream) *Communicator {
+	return (*Communicator)(c.core().WithStream(s))
+}
+
+// WithAlgorithm returns a view of the communicator whose all-reduces, all-gathers
+// and reduce-scatters use a. One that cannot returns [errors.ErrUnsupported].
+// All ranks must use the same algorithm for a call.
+func (c *Communicator) WithAlgorithm(a Algorithm) *Communicator {
+	return (*Communicator)(c.core().WithAlgorithm(engine.Algorithm(a)))
+}
+
+// Algorithm is a way to run a collective. On a GPU, those other than Auto and
+// Library need buffers in symmetric memory.
+type Algorithm uint8
+
+// The algorithms.
+const (
+	Auto     Algorithm = iota // by size, rank count and memory
+	OneShot                   // each rank reduces everything; the fewest steps
+	TwoShot                   // each rank reduces a share, and all collect the shares
+	Multimem                  // the NVLink switch reduces; not in rank order
+	Library                   // the backend's own, as for memory that is not symmetric
+)
+
+// String returns the algorithm's name in Go.
+func (a Algorithm) String() string { return engine.Algorithm(a).String() }
+
+// Stats is what a communicator has been asked to do on this rank.
+type Stats struct {
+	Calls  uint64   // refused ones included; a batch is one
+	Bytes  uint64   // of the larger buffer of each operation
+	Recent []string // the last calls, oldest first, worded for people
+}
+
+// Stats returns the communicator's counts and its last calls. It works on a broken one too.
+func (c *Communicator) Stats() Stats {
+	calls, bytes, recent := c.core().Stats()
+	return Stats{calls, bytes, recent}
+}

@@ -1,0 +1,182 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/internal/core"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+// Group is a set of the job's ranks, in an order. Goroutines may share it.
+//
+// A rank may hold a group that it is not in. Such a group has rank -1, and the
+// communicators and groups that it gives do nothing.
+type Group struct {
+	job     *job
+	id      uint64
+	lineage uint64 // the id of the group that this one was shrunk from, at whatever remove, or its own
+	ranks   []int
+	rank    int
+	global  *core.Comm
+
+	intra, inter lazyComm
+	closing      sync.Once
+	closeErr     error
+
+	// job.mu guards these.
+	parent  *Group // whose Abort reaches this one
+	comms   []*core.Comm
+	made    map[uint64]uint64 // how often each kind of child was made
+	aborted *core.Abort
+	closed  bool
+}
+
+func (j *job) newGroup(id uint64, ranks []int) *Group {
+	return &Group{
+		job: j, id: id, lineage: id, ranks: ranks, rank: slices.Index(ranks, j.node.Rank()),
+		global: core.Outside(len(ranks)), made: map[uint64]uint64{},
+	}
+}
+
+// Rank returns this rank's number in the group, or -1 if it is not a member.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of members.
+func (g *Group) Size() int { return len(g.ranks) }
+
+// Member reports whether this rank is one of them.
+func (g *Group) Member() bool { return g.rank >= 0 }
+
+// Ranks returns the members' world ranks, in the group's order. A rank's number
+// in the world never changes, so g.Ranks()[g.Rank()] is this rank's in every group.
+func (g *Group) Ranks() []int { return slices.Clone(g.ranks) }
+
+// Global returns the communicator of all members.
+func (g *Group) Global() *comm.Communicator { return (*comm.Communicator)(g.global) }
+
+// form makes the group's own communicator. The group is already one of the job's.
+func (g *Group) form(ctx context.Context, name string, parent *core.Comm, open core.Opener) (err error) {
+	g.global, err = g.newComm(ctx, name, g.id, g.ranks, parent, open)
+	return err
+}
+
+// newComm makes a communicator that is aborted and closed with the group, even if making it fails.
+func (g *Group) newComm(ctx context.Context, name string, id uint64, ranks []int, parent *core.Comm, open core.Opener) (*core.Comm, error) {
+	j := g.job
+	c := core.New(core.Config{Team: j.node.NewTeam(id, ranks), Timeout: j.Timeout, Check: j.check, Debug: j.debug, OnAbort: g.spreadAbort})
+	j.mu.Lock()
+	g.comms = append(g.comms, c)
+	closed, aborted := g.closed, g.aborted
+	j.mu.Unlock()
+	if closed {
+		_ = c.Close("") // it holds nothing yet
+	} else if aborted != nil {
+		c.Spread(*aborted)
+	}
+	return c, c.Form(ctx, name, parent, open)
+}
+
+// orClose returns the group, or closes it if making it failed.
+func (g *Group) orClose(err error) (*Group, error) {
+	if err != nil {
+		_ = g.Close() // err is what the caller needs to know
+		return nil, err
+	}
+	return g, nil
+}
+
+var errClosed = fmt.Errorf("the group is %w", fault.ErrClosed)
+
+// usable says why nothing more can be made from the group. It needs job.mu.
+func (g *Group) usable() error {
+	switch {
+	case g.closed:
+		return errClosed
+	case g.aborted != nil:
+		return g.aborted.Err()
+	}
+	return nil
+}
+
+// Abort breaks the group and the groups made from it, except by Shrink, on all
+// their ranks. Their calls return an error that wraps cause and names this rank.
+// The groups must still be closed.
+func (g *Group) Abort(cause error) {
+	if !g.Member() {
+		return
+	}
+	if cause == nil {
+		cause = errors.New("no cause was given")
+	}
+	a := core.NewAbort(g.job.node.Rank(), cause)
+	for _, c := range g.markAborted(a) {
+		c.Abort(a)
+	}
+}
+
+// spreadAbort passes on an abort that one of the group's communicators has heard of.
+func (g *Group) spreadAbort(a core.Abort) {
+	for _, c := range g.markAborted(a) {
+		c.Spread(a)
+	}
+}
+
+// markAborted marks the group and its descendants, and returns their communicators.
+func (g *Group) markAborted(a core.Abort) (comms []*core.Comm) {
+	g.job.mu.Lock()
+	defer g.job.mu.Unlock()
+	for other := range g.job.groups {
+		ancestor := other
+		for ancestor != nil && ancestor != g {
+			ancestor = ancestor.parent
+		}
+		if ancestor == g && other.aborted == nil {
+			other.aborted = &a
+			comms = append(comms, other.comms...)
+		}
+	}
+	return comms
+}
+
+// Close closes the group's communicators. Calls in progress on them fail with
+// comm.ErrClosed, and other ranks that still need this one get comm.ErrPeerLost.
+// Close never waits for other ranks, and may be called again.
+//
+// Groups made from this one stay open: each is its caller's to close.
+func (g *Group) Close() error { return wrap("Close", g.close("")) }
+
+func (g *Group) close(fate string) error {
+	if !g.Member() {
+		return nil
+	}
+	g.closing.Do(func() {
+		j := g.job
+		j.mu.Lock()
+		g.closed = true
+		comms := g.comms
+		j.mu.Unlock()
+
+		// Together, since on a GPU freeing one can wait for another's stuck work.
+		errs := make([]error, len(comms))
+		var closing sync.WaitGroup
+		for i, c := range comms {
+			closing.Go(func() { errs[i] = c.Close(fate) })
+		}
+		closing.Wait()
+		g.closeErr = errors.Join(errs...)
+
+		j.mu.Lock()
+		delete(j.groups, g)
+		last := len(j.groups) == 0
+		j.mu.Unlock()
+		if last {
+			j.node.Close()
+		}
+	})
+	return g.closeErr
+}

@@ -1,0 +1,101 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/launch"
+)
+
+// Init joins the job and returns its world, once all ranks have called it.
+//
+// It learns its rank from the environment of goccl run, torchrun, Bagua's
+// launcher, Open MPI, MPICH, Slurm or a Kubernetes indexed Job: at the least,
+// RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. With no launcher it is a world
+// of one. ctx bounds only Init itself.
+func Init(ctx context.Context, opts *Options) (*Group, error) {
+	world, err := initWorld(orBackground(ctx), opts)
+	return world, wrap("Init", err)
+}
+
+func initWorld(ctx context.Context, opts *Options) (*Group, error) {
+	s, err := readSettings(opts)
+	if err != nil {
+		return nil, err
+	}
+	e, err := s.locate()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	node, err := s.meet(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	return newJob(s, node).start(ctx, e.LocalRank)
+}
+
+// locate says which rank of how many this is.
+func (s *settings) locate() (launch.Env, error) {
+	switch {
+	case s.NodeSizes != nil:
+		return launch.Env{}, fault.Argument("Options.NodeSizes is %v, want none: it is for Run", s.NodeSizes)
+	case s.Store == nil && (s.Rank != 0 || s.Size != 0):
+		return launch.Env{}, fault.Argument("Options has Rank %d and Size %d but no Store, want all three or none", s.Rank, s.Size)
+	case s.Store == nil:
+		e, err := launch.Detect(os.Getenv)
+		if err != nil {
+			return e, err
+		}
+		return e, checkSize("the world size", e.Size)
+	case s.Size > 0 && (s.Rank < 0 || s.Rank >= s.Size):
+		return launch.Env{}, fault.Argument("Options.Rank is %d, want 0 to %d", s.Rank, s.Size-1)
+	}
+	return launch.Env{Rank: s.Rank, Size: s.Size, LocalRank: -1}, checkSize("Options.Size", s.Size)
+}
+
+func (s *settings) meet(ctx context.Context, e launch.Env) (*control.Node, error) {
+	if e.Size == 1 {
+		return control.Hub([]control.Place{{}})[0], nil
+	}
+	m := control.Meeting{
+		Rank: e.Rank, Size: e.Size, Store: s.Store, Node: e.Node, Host: e.Host, LinkTimeout: s.linkTimeout,
+		HostID: env("GOCCL_HOST_ID"), Interface: env("GOCCL_SOCKET_IFNAME"), Secret: env("GOCCL_SECRET"),
+	}
+	if m.Store == nil {
+		store, closer, err := e.Open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		m.Store, m.Gathered = store, sync.OnceFunc(func() { closer.Close() })
+		defer m.Gathered()
+	}
+	return control.Meet(ctx, m)
+}
+
+// bound applies the timeout to a call that is made of several.
+func (s *settings) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if s.Timeout < 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, s.Timeout)
+}
+
+func orBackground(ctx context.Context) context.Context {
+	if ctx == nil {
+		return context.Background()
+	}
+	return ctx
+}
+
+func wrap(call string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("group: %s: %w", call, err)
+}

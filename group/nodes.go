@@ -1,0 +1,63 @@
+package group
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/internal/core"
+)
+
+// IntraNode returns the communicator of the members on this rank's node, in the
+// group's order. The first call makes it, and all of them must make that call.
+func (g *Group) IntraNode(ctx context.Context) (*comm.Communicator, error) {
+	if !g.Member() {
+		return (*comm.Communicator)(core.Outside(0)), nil
+	}
+	return g.intra.get(ctx, g, "IntraNode", g.job.onMyNode)
+}
+
+// InterNode returns the communicator of each node's first member: the ranks 0 of
+// IntraNode. The first call makes it, and all of them must make that call. Other
+// ranks may call it, and get a communicator that they are not in.
+func (g *Group) InterNode(ctx context.Context) (*comm.Communicator, error) {
+	return g.inter.get(ctx, g, "InterNode", g.job.leaders)
+}
+
+func (j *job) leaders(ranks []int) []int {
+	seen := map[int]bool{}
+	return slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool {
+		node := j.node.Places()[rank].Node
+		defer func() { seen[node] = true }()
+		return seen[node]
+	})
+}
+
+// lazyComm is a communicator that a group makes on first use.
+type lazyComm struct {
+	once sync.Once
+	comm *core.Comm
+	err  error
+}
+
+func (l *lazyComm) get(ctx context.Context, g *Group, name string, pick func(members []int) []int) (*comm.Communicator, error) {
+	g.job.mu.Lock()
+	err := g.usable()
+	g.job.mu.Unlock()
+	if err != nil {
+		return nil, wrap(name, err)
+	}
+	l.once.Do(func() {
+		ranks := pick(g.ranks)
+		if !g.Member() || !slices.Contains(ranks, g.job.node.Rank()) {
+			l.comm = core.Outside(len(ranks))
+			return
+		}
+		l.comm, l.err = g.newComm(ctx, name+"()", digest(g.id, name, ranks), ranks, g.global, g.job.openerFor(ranks))
+	})
+	if l.err != nil {
+		return nil, wrap(name, l.err)
+	}
+	return (*comm.Communicator)(l.comm), nil
+}

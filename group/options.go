@@ -1,0 +1,146 @@
+package group
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/goccl/goccl/internal/backend"
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/units"
+	"github.com/goccl/goccl/store"
+)
+
+// Options configure [Init] and [Run]. Nil and the zero value mean the defaults.
+type Options struct {
+	// Backend forces "nccl", "shm" or "ucc", and fails if that cannot be had.
+	// If it is empty, GOCCL_BACKEND does. All ranks must ask for the same.
+	Backend string
+
+	// Timeout bounds Init and each call. Zero means GOCCL_TIMEOUT or else ten
+	// minutes, and a negative one none.
+	Timeout time.Duration
+
+	// Devices gives the GPU for each local rank. By default a rank takes the
+	// GPU with the number of its local rank, or the only one that it sees.
+	Devices []int
+
+	// Store, with Rank and Size, takes the place of a launcher's environment. It
+	// is used only during Init, by one job at a time.
+	Store      store.Store
+	Rank, Size int
+
+	// NodeSizes splits Run's ranks into nodes of consecutive ranks. By default they are one node.
+	NodeSizes []int
+}
+
+// settings are the options and the environment together.
+type settings struct {
+	Options
+	check, debug bool
+	bucketBytes  int
+	linkTimeout  time.Duration
+}
+
+const (
+	defaultTimeout     = 10 * time.Minute
+	defaultLinkTimeout = 30 * time.Second
+	leastLinkTimeout   = 5 * time.Second
+	defaultBucketBytes = 10 << 20
+	leastBucketBytes   = 1 << 10
+	mostBucketBytes    = 1 << 30
+)
+
+func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func readSettings(opts *Options) (s settings, err error) {
+	if opts != nil {
+		s.Options = *opts
+	}
+	source := "Options.Backend"
+	if s.Backend == "" {
+		source, s.Backend = "GOCCL_BACKEND", env("GOCCL_BACKEND")
+	}
+	if name := strings.ToLower(s.Backend); name == "" || name == "auto" {
+		s.Backend = ""
+	} else if slices.Contains(backend.Names, name) {
+		s.Backend = name
+	} else {
+		return s, fault.Argument("%s is %q, want %s or auto", source, s.Backend, strings.Join(backend.Names, ", "))
+	}
+	if i := slices.IndexFunc(s.Devices, func(device int) bool { return device < 0 }); i >= 0 {
+		return s, fault.Argument("Options.Devices[%d] is %d, want an ordinal from 0", i, s.Devices[i])
+	}
+	if len(s.Devices) == 0 {
+		s.Devices = nil
+	}
+	return s, cmp.Or(s.readSwitches(), s.readTimeouts(), s.readBucket())
+}
+
+func (s *settings) readSwitches() error {
+	switch value := env("GOCCL_CHECK"); strings.ToLower(value) {
+	case "", "on", "1", "true":
+		s.check = true
+	case "off", "0", "false":
+	default:
+		return fault.Argument("GOCCL_CHECK is %q, want on or off", value)
+	}
+	switch value := env("GOCCL_LOG"); strings.ToLower(value) {
+	case "", "off":
+	case "debug":
+		s.debug = true
+	default:
+		return fault.Argument("GOCCL_LOG is %q, want debug or off", value)
+	}
+	return nil
+}
+
+func (s *settings) readTimeouts() error {
+	timeout, err := envDuration("GOCCL_TIMEOUT", defaultTimeout, time.Millisecond)
+	if err != nil {
+		return err
+	}
+	s.Timeout = cmp.Or(s.Timeout, timeout)
+	s.linkTimeout, err = envDuration("GOCCL_LINK_TIMEOUT", defaultLinkTimeout, leastLinkTimeout)
+	return err
+}
+
+// envDuration reads a variable such as 90s or 1h, or a number of seconds.
+func envDuration(name string, fallback, least time.Duration) (time.Duration, error) {
+	value := env(name)
+	if value == "" {
+		return fallback, nil
+	}
+	text := value
+	if _, err := strconv.ParseFloat(value, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < least {
+		return 0, fault.Argument("%s is %q, want a duration such as 90s or 5m, of at least %v", name, value, least)
+	}
+	return d, nil
+}
+
+func (s *settings) readBucket() (err error) {
+	s.bucketBytes = defaultBucketBytes
+	value := env("GOCCL_BUCKET_SIZE")
+	if value == "" {
+		return nil
+	}
+	if s.bucketBytes, err = units.ParseBytes(value); err != nil || s.bucketBytes < leastBucketBytes || s.bucketBytes > mostBucketBytes {
+		return fault.Argument("GOCCL_BUCKET_SIZE is %q, want a size from 1KiB to 1GiB", value)
+	}
+	return nil
+}
+
+func checkSize(name string, size int) error {
+	if size < 1 || size > control.MaxRanks {
+		return fault.Argument("%s is %d, want 1 to %d", name, size, control.MaxRanks)
+	}
+	return nil
+}

@@ -1,0 +1,27 @@
+// Package units reads sizes as people type them.
+package units
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// ParseBytes reads a size such as 8, 64K, 1g, 1.5MB or 4MiB. Every unit is a power of 1024.
+func ParseBytes(text string) (int, error) {
+	lower := strings.ToLower(strings.TrimSpace(text))
+	digits := strings.TrimRight(lower, "kmgtib ")
+	unit := strings.TrimSpace(lower[len(digits):])
+	value, err := strconv.ParseFloat(digits, 64)
+	known := unit == "" || unit == "b"
+	for i, prefix := range []string{"k", "m", "g", "t"} {
+		if unit == prefix || unit == prefix+"b" || unit == prefix+"i" || unit == prefix+"ib" {
+			value, known = math.Ldexp(value, 10*(i+1)), true
+		}
+	}
+	if err != nil || !known || strings.Trim(digits, "0123456789.") != "" || value != math.Trunc(value) || value >= math.MaxInt>>10 {
+		return 0, fmt.Errorf("%q, want a whole number of bytes such as 8, 64K, 1g or 4MiB", text)
+	}
+	return int(value), nil
+}
