@@ -1,0 +1,3 @@
+// Package interop holds only tests: jobs under real launchers, and goccl's
+// results held against PyTorch's.
+package interop
