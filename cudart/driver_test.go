@@ -18,14 +18,29 @@ import (
 	"github.com/goccl/goccl/internal/gpusim"
 )
 
-func init() { programs["no driver"] = withoutDriver }
+func init() {
+	programs["no driver"] = withoutDriver
+	programs["host only"] = hostOnly
+}
 
-func withoutDriver() error {
-	s := cudart.BorrowStream(3, 0x10)
+func hostOnly() error {
 	to := make([]int32, 2)
 	if err := cudart.Copy(context.Background(), buffer.Of(to), buffer.Of([]int32{1, 2})); err != nil || to[1] != 2 {
 		return fmt.Errorf("a host copy gave %v and %w", to, err)
 	}
+	if s := cudart.BorrowStream(3, 0x10); s.Device() != 3 || s.Handle() != 0x10 || s.Close() != nil {
+		return fmt.Errorf("borrowed stream %#x on GPU %d", s.Handle(), s.Device())
+	}
+	if text := cudart.ErrOutOfMemory.Error(); cuda.Library.Loaded() {
+		return fmt.Errorf("the driver was loaded, and says %q", text)
+	}
+	return nil
+}
+
+func TestHostWorkLoadsNoDriver(t *testing.T) { runProgram(t, "host only", func(*exec.Cmd) {}) }
+
+func withoutDriver() error {
+	s, to := cudart.BorrowStream(3, 0x10), make([]int32, 2)
 	for _, err := range []error{
 		bt.Err(cudart.DeviceCount()), bt.Err(cudart.LibraryPath()), bt.Err(cudart.LibraryVersion()),
 		bt.Err(s.Query()), bt.Err(cudart.Alloc(0, buffer.Int8, 1)), bt.Err(cudart.Device(0).Name()),
@@ -35,7 +50,7 @@ func withoutDriver() error {
 			return fmt.Errorf("got %w, want an ErrUnsupported that names the library", err)
 		}
 	}
-	return s.Close()
+	return hostOnly()
 }
 
 func TestWithoutDriver(t *testing.T) {

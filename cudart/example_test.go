@@ -33,7 +33,7 @@ func Example() {
 	// Output: float32[4] on GPU 0 [1 0 0 4]
 }
 
-// The kernel is scale(float *data, float factor, unsigned n), as PTX from nvcc -ptx.
+// The kernel is scale(float *data, float factor, unsigned n), as PTX text.
 func ExampleKernel_Launch() {
 	module, err := cudart.LoadModule(0, []byte(kernelsPTX))
 	check(err)
