@@ -22,7 +22,7 @@ import (
 
 // What the machines' launchers tell each other through machine 0's store.
 const (
-	machinesKey = "goccl/run/machines" // machine 0's count of machines
+	machinesKey = "goccl/run/machines" // machine 0's count of machines; 0 once all have come
 	offerKey    = "goccl/run/offer/"   // + machine: an offer
 	placeKey    = "goccl/run/place/"   // + machine: a place
 	readyKey    = "goccl/run/ready/"   // + machine: it has read its place
@@ -83,11 +83,10 @@ func meet(ctx context.Context, job Job) (*meeting, error) {
 	if err == nil {
 		return m, nil
 	}
-	if !errors.Is(err, errTaken) {
-		m.announce(err)
-	}
-	if failure := m.heard.Load(); failure != nil && errors.Is(err, context.Canceled) {
+	if failure := m.heard.Load(); failure != nil {
 		err = failure
+	} else if !errors.Is(err, errTaken) {
+		m.announce(err)
 	}
 	m.close()
 	return nil, err
@@ -116,6 +115,9 @@ func (m *meeting) lead(ctx context.Context) error {
 	}
 	offers, err := collect[offer](ctx, m, offerKey)
 	if err != nil {
+		return err
+	}
+	if err := m.set(ctx, machinesKey, 0); err != nil {
 		return err
 	}
 	places := make([]place, len(offers))
@@ -158,13 +160,16 @@ func collect[T any](ctx context.Context, m *meeting, prefix string) ([]T, error)
 }
 
 // errTaken marks a launcher that came after its place was filled. The job goes on without it.
-var errTaken = errors.New("another launcher has that place")
+var errTaken = errors.New("another launcher has this one's place")
 
 // join is every other machine's side.
 func (m *meeting) join(ctx context.Context) error {
 	var machines int
 	if err := m.get(ctx, machinesKey, &machines); err != nil {
 		return fmt.Errorf("waiting for node 0: %w", err)
+	}
+	if machines == 0 {
+		return fmt.Errorf("the job at port %d is complete (-master-port chooses another port): %w", m.layout.port, errTaken)
 	}
 	if machines != m.job.Machines {
 		return fmt.Errorf("-nnodes is %d, want %d as on node 0", m.job.Machines, machines)

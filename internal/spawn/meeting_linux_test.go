@@ -1,6 +1,7 @@
 package spawn
 
 import (
+	"errors"
 	"net"
 	"sync"
 	"testing"
@@ -58,6 +59,36 @@ func TestMachinesThatDisagree(t *testing.T) {
 	}
 	for _, r := range together(t, on(0, 3, job), on(1, 3, job), on(1, 3, job)) {
 		r.wantExit(t, 1, "two launchers have -node-rank 1")
+	}
+}
+
+func TestLateLauncherDisturbsNothing(t *testing.T) {
+	l, port := listen(t)
+	l.Close()
+	job := Job{Ranks: 1, MasterAddr: "127.0.0.1", MasterPort: port}
+	var meetings [2]*meeting
+	var launchers sync.WaitGroup
+	for i := range meetings {
+		launchers.Go(func() {
+			var err error
+			if meetings[i], err = meet(t.Context(), on(i, 2, job)); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	if launchers.Wait(); t.Failed() {
+		return
+	}
+	for _, machines := range []int{2, 3} {
+		if _, err := meet(t.Context(), on(1, machines, job)); !errors.Is(err, errTaken) {
+			t.Errorf("a late launcher of %d got %v, want %v", machines, err, errTaken)
+		}
+	}
+	for _, m := range meetings {
+		if failure := m.heard.Load(); failure != nil {
+			t.Errorf("the running job heard %v", failure)
+		}
+		m.close()
 	}
 }
 
