@@ -7,7 +7,6 @@ package buffer
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/view"
@@ -23,12 +22,12 @@ type Buffer view.View
 // it returns a Buffer that every call refuses, saying why.
 func OnDevice(device int, addr uintptr, t DType, n int) Buffer {
 	switch {
-	case device < 0 || device >= math.MaxInt32:
-		return invalid("OnDevice: device is %d, want an ordinal from 0", device)
+	case device < 0 || device > view.MaxDevice:
+		return invalid("OnDevice: device is %d, want an ordinal from 0 to %d", device, view.MaxDevice)
 	case t.Size() == 0:
 		return invalid("OnDevice: type is %v, want one of package buffer's", t)
-	case n < 0 || n > math.MaxInt/t.Size():
-		return invalid("OnDevice: length is %d, want 0 to %d", n, math.MaxInt/t.Size())
+	case n < 0 || n > view.MaxBytes/t.Size():
+		return invalid("OnDevice: length is %d, want 0 to %d", n, view.MaxBytes/t.Size())
 	case addr == 0 && n > 0:
 		return invalid("OnDevice: address is 0, want memory for %d elements", n)
 	case addr+uintptr(n*t.Size()) < addr:

@@ -2,7 +2,6 @@ package buffer
 
 import (
 	"errors"
-	"math"
 	"strings"
 	"testing"
 
@@ -35,8 +34,8 @@ func TestOnDevice(t *testing.T) {
 	if got := OnDevice(3, 0, Int8, 0).String(); got != "int8[0] on GPU 3" {
 		t.Errorf("an empty buffer with no address is %q, want int8[0] on GPU 3", got)
 	}
-	if got := OnDevice(0, 1, Int8, math.MaxInt).Len(); got != math.MaxInt {
-		t.Errorf("the longest buffer has %d elements, want %d", got, math.MaxInt)
+	if got := OnDevice(0, 1, Int8, 1<<48-1).Len(); got != 1<<48-1 {
+		t.Errorf("the longest buffer has %d elements, want %d", got, 1<<48-1)
 	}
 }
 
@@ -44,11 +43,11 @@ func TestInvalidBuffersSayWhy(t *testing.T) {
 	four := Of(make([]int32, 4, 8))
 	for text, b := range map[string]Buffer{
 		"device is -1":                  OnDevice(-1, 0x1000, Float32, 1),
-		"device is 2147483647":          OnDevice(math.MaxInt32, 0x1000, Float32, 1),
+		"device is 2047":                OnDevice(2047, 0x1000, Float32, 1),
 		"type is DType(0)":              OnDevice(0, 0x1000, 0, 1),
 		"type is DType(200)":            OnDevice(0, 0x1000, 200, 1),
 		"length is -1":                  OnDevice(0, 0x1000, Float32, -1),
-		"want 0 to":                     OnDevice(0, 0x1000, Float32, math.MaxInt/4+1),
+		"want 0 to":                     OnDevice(0, 0x1000, Float32, 1<<46),
 		"address is 0":                  OnDevice(0, 0, Float32, 1),
 		"the end of the address space":  OnDevice(0, ^uintptr(7), Float32, 3),
 		"Slice(-1, 2) is out of range":  four.Slice(-1, 2),

@@ -36,9 +36,9 @@ func (s *Segment) Tag(v View) View {
 
 // Offset returns where v begins in this rank's memory, or false if it lies elsewhere.
 func (s *Segment) Offset(v View) (int, bool) {
-	local := &s.Peers[s.Rank]
+	local := s.Peers[s.Rank]
 	offset := v.Addr() - local.Addr()
-	return int(offset), v.device == local.device && offset < uintptr(local.bytes)
+	return int(offset), v.beside(local) && offset < uintptr(local.Size())
 }
 
 // Acquire keeps the memory mapped until Release. It fails once s is closed.
