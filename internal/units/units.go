@@ -1,4 +1,4 @@
-// Package units reads sizes as people type them.
+// Package units reads and writes sizes as people type them.
 package units
 
 import (
@@ -24,4 +24,16 @@ func ParseBytes(text string) (int, error) {
 		return 0, fmt.Errorf("%q, want a whole number of bytes such as 8, 64K, 1g or 4MiB", text)
 	}
 	return int(value), nil
+}
+
+// FormatBytes writes a size in the largest unit that divides it: "64 B", "4 MiB".
+func FormatBytes(n int) string {
+	unit := "B"
+	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if n == 0 || n%1024 != 0 {
+			break
+		}
+		n, unit = n/1024, larger
+	}
+	return strconv.Itoa(n) + " " + unit
 }
