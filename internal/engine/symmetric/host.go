@@ -1,0 +1,195 @@
+package symmetric
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/heap"
+	"github.com/goccl/goccl/internal/view"
+)
+
+// seat is a rank's words in a host region.
+type seat struct {
+	barriers atomic.Uint32 // that it has entered; compared by difference, so it may wrap
+	closed   atomic.Uint32
+	_        [heap.Line - 8]byte
+}
+
+// inbox counts, by channel, the signals that one rank has sent another and that
+// it has not yet taken. Use does not make the counts grow, so they cannot wrap.
+type inbox [Channels]atomic.Uint32
+
+// hostSignals are in the region's memory, after the last rank's part.
+type hostSignals struct {
+	region  *Region
+	rank    int
+	seats   []seat
+	inboxes []inbox // by receiver, then sender
+	bells   bells   // each rank's, and then the barrier's
+}
+
+// OnHost is a collective that makes a region in host memory.
+func (r *Runner) OnHost(s engine.Setup, t buffer.DType, n int) (*Region, error) {
+	if !oneMachine(s) {
+		return nil, apart(s, errors.New("host memory is shared within one machine only"))
+	}
+	size := s.Size()
+	l := newLayout(n*t.Size(), size)
+	stride := heap.RoundUp(l.end(), heap.Page)
+	memory, err := share(s, size*stride+(size+size*size+size+1)*heap.Line)
+	if err != nil {
+		return nil, err
+	}
+	rest := memory.bytes[size*stride:]
+	h := &hostSignals{rank: s.Rank(), seats: carve[seat](&rest, size), inboxes: carve[inbox](&rest, size*size)}
+	h.bells.words = carve[bellWords](&rest, size+1)
+	if !memory.mapped {
+		var p control.Parcel
+		if s.Rank() == 0 {
+			p.Object = make([]gate, size+1)
+		}
+		if p, err = s.Broadcast(0, p); err != nil {
+			return nil, err
+		}
+		h.bells.gates, _ = p.Object.([]gate)
+	}
+	h.region = r.newRegion(s, t, l, view.OfBytes(memory.bytes), stride)
+	h.region.signals, h.region.noMulticast = h, fault.Unsupported("the region is in host memory, and only GPUs have multicast")
+	h.region.segment.Free = func() {
+		h.seats[h.rank].closed.Store(1)
+		h.ringAll()
+		memory.free()
+	}
+	return h.region, nil
+}
+
+// carve takes n values off the front of memory.
+func carve[T seat | inbox | bellWords](memory *[]byte, n int) []T {
+	first := (*T)(unsafe.Pointer(unsafe.SliceData(*memory)))
+	*memory = (*memory)[n*int(unsafe.Sizeof(*first)):]
+	return unsafe.Slice(first, n)
+}
+
+func (h *hostSignals) refuse(_ Signal, on *cudart.Stream) error {
+	if on != nil {
+		return fault.Unsupported("the region is in host memory, want one on a GPU for a stream")
+	}
+	return nil
+}
+
+func (h *hostSignals) enqueue(s Signal, on *cudart.Stream) error { return h.refuse(s, on) }
+
+func (h *hostSignals) closing() { h.ringAll() }
+
+func (h *hostSignals) ringAll() {
+	for bell := range h.bells.words {
+		h.bells.ring(bell)
+	}
+}
+
+func (h *hostSignals) count(from, to, channel int) *atomic.Uint32 {
+	return &h.inboxes[to*len(h.seats)+from][channel]
+}
+
+func (h *hostSignals) do(call engine.Call, s Signal, _ *cudart.Stream) error {
+	w, bell := hostWait{h: h, Signal: s}, h.rank
+	switch s.Action {
+	case Put:
+		return h.put(s)
+	case Barrier:
+		w.barrier, bell = h.seats[h.rank].barriers.Add(1), len(h.seats)
+	}
+	if !w.over() {
+		return w.wait(call, bell)
+	}
+	if s.Action == Barrier {
+		h.bells.ring(bell) // the last rank to come always gets here
+	}
+	return nil
+}
+
+func (h *hostSignals) put(s Signal) error {
+	for count := h.count(h.rank, s.Peer, s.Channel); ; {
+		n := count.Load()
+		if n == math.MaxUint32 {
+			return fmt.Errorf("rank %d has not taken any of the last %d signals on channel %d", h.region.members[s.Peer], n, s.Channel)
+		}
+		if count.CompareAndSwap(n, n+1) {
+			h.bells.ring(s.Peer)
+			return nil
+		}
+	}
+}
+
+// hostWait is a Barrier or a Wait in progress.
+type hostWait struct {
+	h *hostSignals
+	Signal
+	barrier uint32 // its number
+	arrived int    // the ranks below it have entered the barrier
+}
+
+// Awaits reports whether the wait still needs something of a rank.
+func (w hostWait) Awaits(rank int) bool {
+	if w.Action == Barrier {
+		return int32(w.h.seats[rank].barriers.Load()-w.barrier) < 0
+	}
+	return rank == w.Peer && w.h.count(rank, w.h.rank, w.Channel).Load() == 0
+}
+
+// over reports whether the wait has ended. A Wait has then taken its signal.
+func (w *hostWait) over() bool {
+	if w.Action == Barrier {
+		for w.arrived < len(w.h.seats) && !w.Awaits(w.arrived) {
+			w.arrived++
+		}
+		return w.arrived == len(w.h.seats)
+	}
+	for count := w.h.count(w.Peer, w.h.rank, w.Channel); ; {
+		if n := count.Load(); n == 0 || count.CompareAndSwap(n, n-1) {
+			return n > 0
+		}
+	}
+}
+
+// hopeless returns an error if the wait can never end.
+func (w *hostWait) hopeless(call engine.Call) error {
+	if err := call.Poll(*w); err != nil {
+		return err
+	}
+	from, to := w.Peer, w.Peer+1
+	if w.Action == Barrier {
+		from, to = w.arrived, len(w.h.seats)
+	}
+	for rank := from; rank < to; rank++ {
+		// In this order, a signal sent before the close counts.
+		if w.h.seats[rank].closed.Load() != 0 && w.Awaits(rank) {
+			return w.h.region.closedBy(rank)
+		}
+	}
+	return w.h.region.Err()
+}
+
+func (w *hostWait) wait(call engine.Call, bell int) error {
+	if w.h.bells.linger(w.over) {
+		return nil
+	}
+	for {
+		ticket := w.h.bells.listen(bell)
+		if w.over() {
+			return nil
+		}
+		if err := w.hopeless(call); err != nil {
+			return err
+		}
+		w.h.bells.sleep(bell, ticket)
+	}
+}
