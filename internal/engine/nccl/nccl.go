@@ -1,15 +1,182 @@
 // Package nccl is the engine for ranks that each have a GPU.
+//
+// Run (run.go) works on its caller's goroutine: it queues copies, stages host
+// memory (host.go) and waits. Whatever starts or stops NCCL's work goes to a
+// thread that the communicator has to itself (thread.go), so the caller can
+// always give up. Freeing waits for other kernels, so that thread does it too,
+// at a quiet moment (close.go, process.go).
 package nccl
 
 import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
-	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/nccl"
 )
 
 // Name is the backend's.
 const Name = "nccl"
 
+// Releases that change what the engine does.
+const (
+	// Before it, NCCL's kernels write straight into the buffers of other ranks
+	// in the process, which memory from a pool does not allow.
+	takesPools    nccl.Version = 22300
+	reducesFloat8 nccl.Version = 22400
+)
+
+// Engine is one rank of an NCCL communicator.
+type Engine struct {
+	device, bucketBytes int
+	float8              bool // whether every rank can reduce 8-bit floats
+	blocking            bool // whether the environment overrules our choice
+	procs               int  // GOMAXPROCS
+	fail                func(error)
+
+	// The thread makes and frees these.
+	comm   *nccl.Comm
+	stream *cudart.Stream
+	tail   *cudart.Event // after the last Enqueue that was not captured
+	memory memory
+	host   ring
+
+	jobs    chan func() error
+	results chan error
+	tick    *time.Ticker // for whoever waits for a result
+	group   group        // what launch works on
+	launch  func() error
+
+	alive   context.Context // ends with the first failure
+	abort   context.CancelFunc
+	closing chan struct{}
+	halted  chan struct{} // closed once no launch will begin
+	ended   chan struct{} // closed once NCCL has let go of the communicator
+	freed   chan struct{}
+
+	mu       sync.Mutex // keeps polls for errors apart from each other and from the end
+	stopped  bool       // a finished stream no longer vouches for the data
+	ending   sync.Once
+	closeErr error // the thread's
+
+	running   atomic.Bool // a Run has kernels that it has not seen finish
+	unsettled atomic.Bool // NCCL may yet put a kernel on a stream
+	submitted atomic.Bool // the thread is in ncclGroupEnd
+	enqueued  atomic.Bool // ever
+	captured  atomic.Bool // ever
+}
+
 // Open makes the engine on a GPU. All ranks of the communicator call it.
-func Open(_ engine.Setup, _, _ int) (engine.Engine, error) {
-	return nil, fault.Unsupported("the nccl backend is not built yet")
+func Open(s engine.Setup, device, bucketBytes int) (engine.Engine, error) {
+	e := &Engine{
+		device: device, bucketBytes: bucketBytes, procs: runtime.GOMAXPROCS(0), fail: s.Failer(),
+		jobs: make(chan func() error, 1), results: make(chan error, 1), tick: time.NewTicker(pollEvery),
+		closing: make(chan struct{}), halted: make(chan struct{}), ended: make(chan struct{}), freed: make(chan struct{}),
+	}
+	e.tick.Stop()
+	blocking, _ := strconv.ParseInt(os.Getenv("NCCL_COMM_BLOCKING"), 0, 64)
+	e.blocking, e.launch = blocking == 1, e.launchGroup
+	e.alive, e.abort = context.WithCancel(context.Background())
+	go e.serve()
+	if err := e.join(s); err != nil {
+		e.abort()
+		_ = e.Close() // err says more
+		return nil, err
+	}
+	return e, nil
+}
+
+// join allocates only once all ranks have come, since until then one of them may
+// owe a kernel that an allocation would wait for. And it enters NCCL only once
+// all are able to.
+func (e *Engine) join(s engine.Setup) error {
+	mine, local := probe(e.device)
+	all, err := s.AllGather(mine.encode())
+	if err != nil {
+		return err
+	}
+	e.float8 = true
+	pooled := mine.pools
+	for rank, data := range all {
+		e.float8 = e.float8 && bytes.HasPrefix(data, []byte{1})
+		if rank != s.Rank() && mine.version < takesPools && bytes.HasSuffix(data, []byte(process.id)) {
+			pooled = false
+		}
+	}
+	size, rank := s.Size(), s.Rank()
+	if local == nil {
+		local = e.onThread(s, func() error { return e.allocate(size, pooled) })
+	}
+	if err := s.Agree(local); err != nil {
+		return err
+	}
+
+	var id nccl.UniqueID
+	if rank == 0 {
+		if id, err = nccl.NewUniqueID(); err != nil {
+			return err
+		}
+	}
+	parcel, err := s.Broadcast(0, control.Parcel{Data: bytes.Clone(id[:])})
+	if err != nil {
+		return err
+	}
+	if len(parcel.Data) != len(id) {
+		return fmt.Errorf("NCCL's unique id has %d bytes, want %d", len(parcel.Data), len(id))
+	}
+	return e.onThread(s, func() (err error) {
+		e.comm, err = nccl.InitRank(e.alive, e.device, size, nccl.UniqueID(parcel.Data), rank, &nccl.Config{NonBlocking: true})
+		return err
+	})
+}
+
+// abilities are what one rank's GPU and library can do.
+type abilities struct {
+	version       nccl.Version
+	float8, pools bool
+}
+
+func probe(device int) (abilities, error) {
+	version, versionErr := nccl.LibraryVersion()
+	major, majorErr := cudart.Device(device).Attribute(cudart.ComputeCapabilityMajor)
+	pools, poolsErr := cudart.Device(device).Attribute(cudart.MemoryPoolsSupported)
+	return abilities{version, version >= reducesFloat8 && major >= 9, pools != 0}, cmp.Or(versionErr, majorErr, poolsErr)
+}
+
+// encode gives a byte for float8, and then the process.
+func (a abilities) encode() []byte {
+	data := []byte{0}
+	if a.float8 {
+		data[0] = 1
+	}
+	return append(data, process.id...)
+}
+
+func (e *Engine) allocate(ranks int, pooled bool) (err error) {
+	if e.stream, err = cudart.NewStream(e.device, &cudart.StreamOptions{Priority: math.MinInt}); err != nil {
+		return err
+	}
+	if e.tail, err = cudart.NewEvent(e.device, nil); err != nil {
+		return err
+	}
+	if err := e.memory.open(e.stream, e.bucketBytes, ranks, pooled); err != nil {
+		return err
+	}
+	return e.host.open(e)
+}
+
+// Traits describes the engine.
+func (e *Engine) Traits() engine.Traits {
+	return engine.Traits{Backend: Name, Device: e.device, StagingBytes: e.bucketBytes, BucketBytes: e.bucketBytes}
 }
