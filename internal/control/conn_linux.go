@@ -48,7 +48,10 @@ func dial(ctx context.Context, address string, c credentials, self, listener uin
 
 // serve admits connections until the listener closes. Each handshake has its own
 // goroutine, so a stray connection holds up nothing; ctx ends those in progress.
-func serve(ctx context.Context, l net.Listener, c credentials, self uint32, linkTimeout time.Duration, admitted func(*conn, uint32)) {
+//
+// expect is called before a dialler learns that it is in. It returns nil to turn
+// it away, or else what takes the connection, which is nil if the handshake broke off.
+func serve(ctx context.Context, l net.Listener, c credentials, self uint32, linkTimeout time.Duration, expect func(rank uint32) func(*conn)) {
 	for {
 		nc, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -61,13 +64,18 @@ func serve(ctx context.Context, l net.Listener, c credentials, self uint32, link
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 			defer cancel()
-			var rank uint32
-			conn, err := open(ctx, nc, linkTimeout, func() (err error) {
-				rank, err = c.admit(nc, self)
-				return err
+			var take func(*conn)
+			c, err := open(ctx, nc, linkTimeout, func() error {
+				return c.admit(nc, self, func(rank uint32) bool {
+					take = expect(rank)
+					return take != nil
+				})
 			})
-			if err == nil {
-				admitted(conn, rank)
+			if err != nil {
+				c = nil
+			}
+			if take != nil {
+				take(c)
 			}
 		}()
 	}

@@ -32,6 +32,7 @@ func (t *Team) AllGatherRuns(data []byte, poll Poll) ([]Run, error) {
 			return nil, fmt.Errorf("from rank %d: %w", t.members[t.ahead(-have)], err)
 		}
 	}
+	t.formed.Store(true)
 	return runs, nil
 }
 

@@ -17,7 +17,10 @@ const (
 	Left FactKind = iota
 	// Lost: they went without a goodbye. Text follows "rank 3".
 	Lost
+	// Asked: some rank wants their Status.
+	Asked
 	// Status: they have reached collective Seq, and Text says what they called.
+	// Text is dropped once there are too many different ones.
 	Status
 	// Refused: they refused the collectives Seq to Last. A later run of
 	// refusals supersedes it: every rank has then got past this one.
@@ -40,6 +43,9 @@ type Fact struct {
 
 // maxFactText is the most bytes of a fact's text; the rest is cut.
 const maxFactText = 16 << 10
+
+// maxStatuses keeps the gossip small when each of many ranks has called something else.
+const maxStatuses = 32
 
 // news is a fact and the ranks that it holds for. The set is never changed.
 type news struct {

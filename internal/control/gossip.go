@@ -16,11 +16,22 @@ const (
 	routineDelay = 20 * time.Millisecond
 )
 
-// Announce records a fact about a member and spreads it. It does not call onNews.
-func (t *Team) Announce(f Fact, rank int) {
+// Announce records a fact about some members and spreads it. It does not call onNews.
+func (t *Team) Announce(f Fact, ranks ...int) {
+	set := new(big.Int)
+	for _, rank := range ranks {
+		set.SetBit(set, rank, 1)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.learn(news{f, only(rank)})
+	t.learn(news{f, set})
+}
+
+// Holds reports whether a fact is known to hold for a member.
+func (t *Team) Holds(f Fact, rank int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.facts[f] != nil && t.facts[f].Bit(rank) == 1
 }
 
 // Departures returns the Left or Lost fact of each member that is gone, or nil.
@@ -43,14 +54,21 @@ func (t *Team) The(kind FactKind) (f Fact, rank int, ok bool) {
 	return f, rank, ok
 }
 
-// Census returns the Status facts, each with its ranks.
+// Census returns the Status facts, each with its ranks. No rank is listed twice.
 func (t *Team) Census() map[Fact][]int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	census := map[Fact][]int{}
-	for f, ranks := range t.facts {
-		if f.Kind == Status {
-			census[f] = listRanks(ranks)
+	listed := new(big.Int)
+	for _, withText := range [...]bool{true, false} {
+		for f, set := range t.facts {
+			if f.Kind != Status || (f.Text != "") != withText {
+				continue
+			}
+			if ranks := listRanks(new(big.Int).AndNot(set, listed)); ranks != nil {
+				census[f] = ranks
+			}
+			listed.Or(listed, set)
 		}
 	}
 	return census
@@ -62,8 +80,12 @@ func (t *Team) receive(world int, m message) {
 	if !member {
 		return
 	}
-	if m.channel == watch {
+	switch m.channel {
+	case watch:
 		t.watchedBy(from)
+		return
+	case unknown:
+		t.lose(world, fateClosed)
 		return
 	}
 	all, ok := m.Object.([]news)
@@ -90,7 +112,7 @@ func (t *Team) watchedBy(rank int) {
 	go func() {
 		t.sending.Lock()
 		defer t.sending.Unlock()
-		t.node.deliver(t.members[rank], message{team: t.id, channel: watch})
+		t.node.deliver(t.members[rank], t.envelope(watch))
 	}()
 }
 
@@ -121,6 +143,13 @@ func (t *Team) hear(from int, all []news, last bool) {
 func (t *Team) learn(n news) bool {
 	if t.left || !t.admit(n.Fact) {
 		return false
+	}
+	if n.Kind == Status && n.Text != "" && t.facts[n.Fact] == nil {
+		if t.statuses < maxStatuses || n.ranks.Bit(t.rank) == 1 {
+			t.statuses++
+		} else {
+			n.Text = ""
+		}
 	}
 	known := t.facts[n.Fact]
 	if known == nil {
@@ -185,14 +214,35 @@ func (t *Team) flushIn(d time.Duration) {
 	}
 	t.flushAt = at
 	if t.timer == nil {
-		t.timer = time.AfterFunc(d, t.Flush)
+		t.timer = time.AfterFunc(d, t.spread)
 	} else {
 		t.timer.Reset(d)
 	}
 }
 
 // Flush passes on all news now, as a rank that may be about to exit should.
+// Whoever sees it go then knows what broke, and does not put that down to it.
 func (t *Team) Flush() {
+	t.sending.Lock()
+	defer t.sending.Unlock()
+	t.mu.Lock()
+	pending, left := append(t.takeUnsent(), t.causes()...), t.left
+	t.mu.Unlock()
+	if len(pending) > 0 && !left {
+		t.node.tell(t.witnesses(), t.envelope(gossip), pending)
+	}
+}
+
+// causes returns the facts that may be why this rank goes. It needs t.mu.
+func (t *Team) causes() (all []news) {
+	for _, f := range t.single {
+		all = append(all, news{f, t.facts[f]})
+	}
+	return all
+}
+
+// spread passes on the news to the audience.
+func (t *Team) spread() {
 	t.sending.Lock()
 	defer t.sending.Unlock()
 	t.mu.Lock()
@@ -205,7 +255,7 @@ func (t *Team) Flush() {
 	}
 	t.mu.Unlock()
 	if len(pending) > 0 {
-		t.node.tell(to, t.id, pending)
+		t.node.tell(to, t.envelope(gossip), pending)
 	}
 }
 
@@ -220,8 +270,8 @@ func (t *Team) takeUnsent() []news {
 }
 
 // tell sends news to world ranks.
-func (n *Node) tell(to []int, team uint64, all []news) {
-	m := message{team: team, channel: gossip}
+func (n *Node) tell(to []int, m message, all []news) {
+	m.channel = gossip
 	if n.inProcess {
 		m.Object = all
 	} else {

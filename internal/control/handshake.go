@@ -65,23 +65,23 @@ func random(n int) []byte {
 
 func (c credentials) prefix() []byte { return append([]byte(magic), c.job[:]...) }
 
-// admit is the listener's side. It returns the dialler's rank.
-func (c credentials) admit(conn io.ReadWriter, self uint32) (uint32, error) {
+// admit is the listener's side. welcome is asked about a rank that has proved itself.
+func (c credentials) admit(conn io.ReadWriter, self uint32, welcome func(rank uint32) bool) error {
 	greeting := append(c.prefix(), random(challengeSize)...)
 	if _, err := conn.Write(greeting); err != nil {
-		return 0, err
+		return err
 	}
 	answer := make([]byte, 4+challengeSize+sha256.Size)
 	if _, err := io.ReadFull(conn, answer); err != nil {
-		return 0, err
+		return err
 	}
 	claim, proof := answer[:4+challengeSize], answer[4+challengeSize:]
-	if !hmac.Equal(proof, c.proof('d', self, greeting, claim)) {
+	if !hmac.Equal(proof, c.proof('d', self, greeting, claim)) || !welcome(binary.LittleEndian.Uint32(claim)) {
 		_, _ = conn.Write(make([]byte, 1+sha256.Size)) // denied; the connection ends either way
-		return 0, errDenied
+		return errDenied
 	}
 	_, err := conn.Write(append([]byte{admitted}, c.proof('l', self, greeting, claim)...))
-	return binary.LittleEndian.Uint32(claim), err
+	return err
 }
 
 // present is the dialler's side.

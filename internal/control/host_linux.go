@@ -138,18 +138,24 @@ func (r *reception) openToNetwork(ctx context.Context) error {
 }
 
 func (r *reception) admit(door net.Listener) {
-	serve(r.open, door, r.sockets.credentials, meeting, r.LinkTimeout, func(c *conn, _ uint32) {
-		defer c.finish()
-		defer context.AfterFunc(r.open, func() { c.Close() })()
-		for e := (event{conn: c}); e.err == nil; {
-			e.card, e.err = readJSON[card](c)
-			select {
-			case r.events <- e:
-			case <-r.open.Done():
-				return
-			}
+	serve(r.open, door, r.sockets.credentials, meeting, r.LinkTimeout, func(uint32) func(*conn) { return r.hearOut })
+}
+
+// hearOut passes on a guest's cards, and then the end of its connection.
+func (r *reception) hearOut(c *conn) {
+	if c == nil {
+		return
+	}
+	defer c.finish()
+	defer context.AfterFunc(r.open, func() { c.Close() })()
+	for e := (event{conn: c}); e.err == nil; {
+		e.card, e.err = readJSON[card](c)
+		select {
+		case r.events <- e:
+		case <-r.open.Done():
+			return
 		}
-	})
+	}
 }
 
 // gather waits for every rank's card and, across machines, for its address.

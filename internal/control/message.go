@@ -39,11 +39,14 @@ const (
 	Exchange Channel = iota // steps that all members take in the same order
 	SendMark                // a sender's side of a transfer
 	RecvMark                // a receiver's side
-	Join                    // to the rank that counts survivors
-	Roster                  // its answer
 
+	arrival   // to the rank that counts survivors
+	headcount // its roster
+
+	// The rest have no mailbox.
 	gossip   // facts
 	watch    // asks for the receiver's facts, now and as they change
+	unknown  // answers watch: the sender left the team, and no longer knows more
 	farewell // the sender's node closes
 	presence // the machine's presence page
 	channels
@@ -52,32 +55,42 @@ const (
 type message struct {
 	team    uint64
 	channel Channel
+	formed  bool // all members had joined, so one that does not know the team has left it
 	Parcel
 }
 
 // A frame is a header and then the data.
-const headerSize = 4 + 8 + 1 + 1 // length, team, channel, whether a file comes with it
+const headerSize = 4 + 8 + 1 + 1 // length, team, channel, flags
+
+const (
+	withFile = 1 << iota
+	ofFormedTeam
+	flagsEnd
+)
 
 func appendFrame(b []byte, m message) []byte {
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(m.Data)))
 	b = binary.LittleEndian.AppendUint64(b, m.team)
-	hasFile := byte(0)
+	var flags byte
 	if m.File != nil {
-		hasFile = 1
+		flags |= withFile
 	}
-	return append(append(b, byte(m.channel), hasFile), m.Data...)
+	if m.formed {
+		flags |= ofFormedTeam
+	}
+	return append(append(b, byte(m.channel), flags), m.Data...)
 }
 
 func parseHeader(h [headerSize]byte) (m message, length int, hasFile bool, err error) {
 	size := binary.LittleEndian.Uint32(h[:])
-	m = message{team: binary.LittleEndian.Uint64(h[4:]), channel: Channel(h[12])}
+	m = message{team: binary.LittleEndian.Uint64(h[4:]), channel: Channel(h[12]), formed: h[13]&ofFormedTeam != 0}
 	switch {
 	case size > MaxMessage:
 		err = fmt.Errorf("a control message has %d bytes, want at most %d", size, MaxMessage)
-	case m.channel >= channels || h[13] > 1:
+	case m.channel >= channels || h[13] >= flagsEnd:
 		err = errMalformed
 	}
-	return m, int(size), h[13] == 1, err
+	return m, int(size), h[13]&withFile != 0, err
 }
 
 var errMalformed = errors.New("malformed control message")

@@ -35,11 +35,16 @@ type Node struct {
 	mu       sync.Mutex
 	teams    map[uint64]*Team
 	early    map[uint64][]letter // for teams that this rank has yet to join
-	goodbyes map[uint64]news     // of the teams that it has left
-	lost     map[int]string      // world rank, and what became of it
+	goodbyes map[uint64][]news   // of the last teams that it has left
+	leftLast [maxGoodbyes]uint64 // those teams, as a ring
+	leaves   int
+	lost     map[int]string // world rank, and what became of it
 	mail     map[mailbox]*queue
 	closed   bool
 }
+
+// maxGoodbyes bounds what a job that makes and closes groups for ever keeps of them.
+const maxGoodbyes = 64
 
 type letter struct {
 	from int
@@ -49,7 +54,7 @@ type letter struct {
 func newNode(rank int, places []Place) *Node {
 	return &Node{
 		rank: rank, places: places,
-		teams: map[uint64]*Team{}, early: map[uint64][]letter{}, goodbyes: map[uint64]news{},
+		teams: map[uint64]*Team{}, early: map[uint64][]letter{}, goodbyes: map[uint64][]news{},
 		lost: map[int]string{}, mail: map[mailbox]*queue{},
 	}
 }
@@ -82,9 +87,9 @@ func (n *Node) Close() {
 // deliver takes a message from a peer. It never blocks.
 func (n *Node) deliver(from int, m message) {
 	n.mu.Lock()
-	goodbye, left := n.goodbyes[m.team]
-	team := n.teams[m.team]
-	forTeam := m.channel == gossip || m.channel == watch
+	goodbye, team := n.goodbyes[m.team], n.teams[m.team]
+	left := goodbye != nil || team == nil && m.formed
+	forTeam := m.channel >= gossip
 	if forTeam || left || n.closed {
 		m.discard()
 	}
@@ -98,11 +103,27 @@ func (n *Node) deliver(from int, m message) {
 	n.mu.Unlock()
 
 	switch {
-	case left && m.channel == watch:
-		n.tell([]int{from}, m.team, []news{goodbye})
 	case team != nil && forTeam:
 		team.receive(from, m)
+	case !left || m.channel != watch:
+	case goodbye != nil:
+		n.tell([]int{from}, message{team: m.team, formed: m.formed}, goodbye)
+	default:
+		n.transport.send(from, message{team: m.team, channel: unknown, formed: true})
 	}
+}
+
+// forget drops a team that this rank has left, and keeps its last words for those who ask.
+func (n *Node) forget(team uint64, goodbye []news) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.teams, team)
+	delete(n.early, team)
+	n.dropMail(func(id uint64) bool { return id == team })
+	oldest := &n.leftLast[n.leaves%maxGoodbyes]
+	delete(n.goodbyes, *oldest)
+	*oldest, n.goodbyes[team] = team, goodbye
+	n.leaves++
 }
 
 // lose records that nothing more will come from a peer.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,9 +41,11 @@ type peer struct {
 	mu      sync.Mutex
 	out     *conn
 	conns   map[*conn]bool
+	opening int // connections in their handshake, to which the peer may already have written
 	queue   []frame
 	writing bool
 	fate    string // set once it is known to be going
+	dead    bool   // for certain, so that no handshake will end soon
 	over    bool
 }
 
@@ -53,17 +54,25 @@ func (s *sockets) start() {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.presence = newPresencePage(s)
 	for _, l := range s.listeners {
-		go serve(s.ctx, l, s.credentials, uint32(s.node.rank), s.linkTimeout, func(c *conn, rank uint32) {
-			if int64(rank) >= int64(len(s.addresses)) {
-				c.finish()
-				return
-			}
-			s.adopt(int(rank), s.peer(int(rank), false), c)
-		})
+		go serve(s.ctx, l, s.credentials, uint32(s.node.rank), s.linkTimeout, s.expect)
 	}
 	s.presence.share()
 }
 
+// expect prepares for the connection of a rank that has proved itself.
+func (s *sockets) expect(claimed uint32) func(*conn) {
+	if int64(claimed) >= int64(len(s.addresses)) {
+		return nil
+	}
+	rank := int(claimed)
+	p := s.peer(rank, false)
+	p.mu.Lock()
+	p.opening++
+	p.mu.Unlock()
+	return func(c *conn) { s.adopt(rank, p, c, fateDied) }
+}
+
+// peer returns a rank's entry, and dials it unless a connection from it is on its way.
 func (s *sockets) peer(rank int, dial bool) *peer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -72,6 +81,7 @@ func (s *sockets) peer(rank int, dial bool) *peer {
 		p = &peer{conns: map[*conn]bool{}}
 		s.peers[rank] = p
 		if dial {
+			p.opening = 1
 			go s.dial(rank, p)
 		}
 	}
@@ -95,16 +105,16 @@ func (s *sockets) dial(rank int, p *peer) {
 		c, err := dial(s.ctx, s.addresses[rank], s.credentials, uint32(s.node.rank), uint32(rank), s.linkTimeout)
 		switch {
 		case err == nil:
-			s.adopt(rank, p, c)
+			s.adopt(rank, p, c, "")
 			return
 		case errors.Is(err, unix.EAGAIN): // its backlog is full
 		case hungUp(err) && drops < 3: // it died, or we were stopped for too long in the handshake
 			drops++
 		case errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, errStranger) || errors.Is(err, errDenied):
-			s.settle(rank, p, nil, fateGone)
+			s.adopt(rank, p, nil, fateGone)
 			return
 		default:
-			s.settle(rank, p, nil, fmt.Sprintf("%s (%v)", fateUnreachable, err))
+			s.adopt(rank, p, nil, fmt.Sprintf("%s (%v)", fateUnreachable, err))
 			return
 		}
 		time.Sleep(time.Millisecond)
@@ -113,15 +123,22 @@ func (s *sockets) dial(rank int, p *peer) {
 
 func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) || errors.Is(err, os.ErrDeadlineExceeded)
+		errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE)
 }
 
-// adopt reads a new connection until it ends.
-func (s *sockets) adopt(rank int, p *peer, c *conn) {
+// adopt ends a handshake. It reads the new connection until that ends, or with
+// none notes the fate that the failure suggests.
+func (s *sockets) adopt(rank int, p *peer, c *conn, fate string) {
+	p.mu.Lock()
+	p.opening--
+	if c == nil {
+		p.mu.Unlock()
+		s.settle(rank, p, nil, fate)
+		return
+	}
 	defer c.finish()
 	defer context.AfterFunc(s.ctx, func() { c.Close() })()
 	s.connections.Add(1)
-	p.mu.Lock()
 	if p.over {
 		p.mu.Unlock()
 		return
@@ -163,7 +180,7 @@ func (s *sockets) settle(rank int, p *peer, c *conn, fate string) {
 	if p.fate == "" && (c != nil || len(p.conns) == 0) {
 		p.fate = fate
 	}
-	over := len(p.conns) == 0
+	over := len(p.conns) == 0 && (p.opening == 0 || p.dead)
 	if over {
 		p.end()
 	}
@@ -179,6 +196,7 @@ func (s *sockets) settle(rank int, p *peer, c *conn, fate string) {
 func (s *sockets) died(rank int) {
 	p := s.peer(rank, false)
 	p.mu.Lock()
+	p.dead = true
 	for c := range p.conns {
 		if local, ok := c.Conn.(*net.UnixConn); ok {
 			_ = local.CloseRead() // what it sent is still read; an error means that the reader is done

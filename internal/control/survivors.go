@@ -6,17 +6,38 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/big"
+	"slices"
 	"time"
 
 	"github.com/goccl/goccl/internal/fault"
 )
 
-// What the counting rank sends on the Roster channel: one of these, and a set of world ranks.
-const (
-	rosterWaiting = iota // for these
-	rosterFinal          // these are the survivors; an id comes first
-)
+// roster is what the counting rank tells the others.
+type roster struct {
+	id    uint64 // of the survivors' team; zero while it still waits
+	ranks []int  // world ranks: the survivors, or those that it waits for
+}
+
+func (r roster) encode() []byte {
+	b := binary.AppendUvarint(nil, r.id)
+	for _, world := range r.ranks {
+		b = binary.AppendUvarint(b, uint64(world))
+	}
+	return b
+}
+
+// decodeRoster reads the roster of a job of the given size.
+func decodeRoster(data []byte, size int) (roster, error) {
+	d := decoder{rest: data}
+	r := roster{id: d.number(math.MaxUint64)}
+	for d.more() && len(r.ranks) < size {
+		r.ranks = append(r.ranks, int(d.number(uint64(size-1))))
+	}
+	if d.err != nil || d.more() || r.ranks == nil {
+		return roster{}, errMalformed
+	}
+	return r, nil
+}
 
 // Survivors returns the world ranks of the members that are not gone, in the
 // team's order, and a fresh id for a team of them. It waits until each member
@@ -27,47 +48,51 @@ const (
 // from that list cannot form, so its ranks come back with it, and meet those
 // others again: box is the same for all teams that descend from one.
 func (t *Team) Survivors(ctx context.Context, box uint64) (id uint64, members []int, err error) {
+	var last roster
 	for counter := range t.rank {
-		id, members, err = t.report(ctx, box, counter)
+		err := t.report(ctx, box, counter, &last)
 		if gone := (*GoneError)(nil); !errors.As(err, &gone) {
-			return id, members, err
+			return last.id, last.ranks, err
 		}
 	}
-	return t.count(ctx, box)
+	last, err = t.count(ctx, box)
+	return last.id, last.ranks, err
 }
 
-func (t *Team) report(ctx context.Context, box uint64, counter int) (uint64, []int, error) {
-	waitingFor := []int{t.members[counter]}
+// report joins one counting rank, and keeps what that says until it has an id.
+func (t *Team) report(ctx context.Context, box uint64, counter int, last *roster) error {
 	poll := func(int) error {
-		if _, gone := t.Departures()[counter]; gone {
+		departures := t.Departures()
+		if _, gone := departures[counter]; gone {
 			return &GoneError{counter}
 		}
-		return t.stalled(ctx, waitingFor)
+		// Those that an earlier counter gave up on are still the ones to name.
+		absent := slices.DeleteFunc(slices.Clone(last.ranks), func(world int) bool {
+			rank, member := t.RankOf(world)
+			_, gone := departures[rank]
+			return gone || !member || rank == t.rank
+		})
+		if len(absent) == 0 {
+			absent = []int{t.members[counter]}
+		}
+		return t.stalled(ctx, absent)
 	}
 	if err := poll(counter); err != nil {
-		return 0, nil, err
+		return err
 	}
 	t.Watch(counter)
-	if err := t.SendVia(box, counter, Join, Parcel{}); err != nil {
-		return 0, nil, err
-	}
-	for {
-		p, err := t.RecvVia(box, counter, Roster, poll)
+	t.node.transport.send(t.members[counter], message{team: box, channel: arrival})
+	for last.id == 0 {
+		p, err := t.recvVia(box, counter, headcount, poll)
 		if err != nil {
-			return 0, nil, err
+			return err
 		}
-		d := decoder{rest: p.Data}
-		final, id := d.number(rosterFinal) == rosterFinal, d.number(math.MaxUint64)
-		ranks := t.among(new(big.Int).SetBytes(d.bytes(MaxRanks / 8)))
-		switch {
-		case d.err != nil:
-			return 0, nil, d.err
-		case final:
-			return id, ranks, nil
-		case len(ranks) > 0:
-			waitingFor = ranks
+		p.discard()
+		if *last, err = decodeRoster(p.Data, len(t.node.places)); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 func (t *Team) stalled(ctx context.Context, absent []int) error {
@@ -83,63 +108,57 @@ func (t *Team) stalled(ctx context.Context, absent []int) error {
 	return nil
 }
 
-// among returns the members that are in a set of world ranks.
-func (t *Team) among(set *big.Int) (members []int) {
-	for _, world := range t.members {
-		if set.Bit(world) == 1 {
-			members = append(members, world)
-		}
-	}
-	return members
-}
-
-func (t *Team) count(ctx context.Context, box uint64) (uint64, []int, error) {
+func (t *Team) count(ctx context.Context, box uint64) (roster, error) {
 	wake, stop := t.Changes()
 	defer stop()
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
-	joined := only(t.members[t.rank])
-	tell := func(kind, id uint64, set *big.Int) {
-		data := appendBytes(binary.AppendUvarint(binary.AppendUvarint(nil, kind), id), set.Bytes())
-		for _, world := range t.among(joined)[1:] {
-			t.node.transport.send(world, message{box, Roster, Parcel{Data: data}})
+	joined := map[int]bool{}
+	tell := func(r roster) {
+		m := message{team: box, channel: headcount, Parcel: Parcel{Data: r.encode()}}
+		for world := range joined {
+			t.node.transport.send(world, m)
 		}
 	}
-	for told := new(big.Int); ; {
-		present, absent, departures := only(t.members[t.rank]), new(big.Int), t.Departures()
+	for told := []int(nil); ; {
+		var absent []int
+		present, departures := []int{t.members[t.rank]}, t.Departures()
 		for rank := t.rank + 1; rank < len(t.members); rank++ {
 			world := t.members[rank]
-			if _, gone := departures[rank]; gone {
-				continue
-			}
-			if joined.Bit(world) == 0 {
-				if _, ok := t.node.take(mailbox{box, world, Join}, wake); !ok {
-					absent.SetBit(absent, world, 1)
-					continue
+			if !joined[world] {
+				if p, ok := t.node.take(mailbox{box, world, arrival}, wake); ok {
+					p.discard()
+					joined[world] = true
 				}
 			}
-			joined.SetBit(joined, world, 1)
-			present.SetBit(present, world, 1)
+			switch _, gone := departures[rank]; {
+			case gone:
+			case joined[world]:
+				present = append(present, world)
+			default:
+				absent = append(absent, world)
+			}
 		}
-		if absent.Sign() == 0 {
-			id := binary.LittleEndian.Uint64(random(8))
-			tell(rosterFinal, id, present)
-			return id, t.among(present), nil
+		if absent == nil {
+			final := roster{binary.LittleEndian.Uint64(random(8)) | 1<<63, present}
+			tell(final)
+			return final, nil
 		}
-		if err := t.stalled(ctx, t.among(absent)); err != nil {
-			return 0, nil, err
+		if err := t.stalled(ctx, absent); err != nil {
+			tell(roster{ranks: absent})
+			return roster{}, err
 		}
 		select {
 		case <-wake:
 		case <-ctx.Done():
 		case <-ticker.C:
-			for _, world := range t.among(absent) {
+			for _, world := range absent {
 				rank, _ := t.RankOf(world)
 				t.Watch(rank)
 			}
-			if told.Cmp(absent) != 0 {
+			if !slices.Equal(told, absent) {
 				told = absent
-				tell(rosterWaiting, 0, absent)
+				tell(roster{ranks: absent})
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -18,6 +19,7 @@ type Team struct {
 	members []int // world ranks
 	index   map[int]int
 	onNews  func()
+	formed  atomic.Bool // whether all members are known to have joined
 
 	// sending keeps gossip in order, so that no goodbye overtakes a cause.
 	sending sync.Mutex
@@ -28,6 +30,7 @@ type Team struct {
 	departed map[int]Fact
 	facts    map[Fact]*big.Int
 	single   map[FactKind]Fact // the one fact of each kind that supersedes the others
+	statuses int               // how many of the facts are a Status with a text
 	unsent   map[Fact]bool
 	flushAt  time.Time
 	timer    *time.Timer
@@ -88,32 +91,33 @@ func (t *Team) Leave(goodbye Fact) {
 		t.mu.Unlock()
 		return
 	}
-	last := news{goodbye, only(t.rank)}
-	pending := append(t.takeUnsent(), last)
 	t.left = true
 	if t.timer != nil {
 		t.timer.Stop()
 	}
 	t.wake()
+	last := append(t.causes(), news{goodbye, only(t.rank)})
+	pending := append(t.takeUnsent(), last...)
 	t.mu.Unlock()
 
-	n := t.node
-	n.mu.Lock()
-	delete(n.teams, t.id)
-	n.goodbyes[t.id] = last
-	n.dropMail(func(team uint64) bool { return team == t.id })
-	n.mu.Unlock()
+	t.node.forget(t.id, last)
+	t.node.tell(t.witnesses(), t.envelope(gossip), pending)
+}
 
-	// Whoever is linked would otherwise take the end of the link for a death.
-	var to []int
+// witnesses returns the world ranks that would see this one go.
+func (t *Team) witnesses() (worlds []int) {
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	for rank, world := range t.members {
-		if rank != t.rank && !t.silent[rank] && (t.audience[rank] || n.transport.linked(world)) {
-			to = append(to, world)
+		if rank != t.rank && !t.silent[rank] && (t.audience[rank] || t.node.transport.linked(world)) {
+			worlds = append(worlds, world)
 		}
 	}
-	t.mu.Unlock()
-	n.tell(to, t.id, pending)
+	return worlds
+}
+
+func (t *Team) envelope(channel Channel) message {
+	return message{team: t.id, channel: channel, formed: t.formed.Load()}
 }
 
 // Node returns the node that the team is on.
@@ -155,7 +159,7 @@ func (t *Team) Watch(rank int) {
 	case known:
 		t.node.transport.link(t.members[rank])
 	default:
-		t.node.transport.send(t.members[rank], message{team: t.id, channel: watch})
+		t.node.transport.send(t.members[rank], t.envelope(watch))
 		t.retell()
 	}
 }
@@ -176,11 +180,6 @@ func (t *Team) WatchSuccessor() {
 
 // Send passes a parcel to a member without waiting. The file stays the caller's.
 func (t *Team) Send(to int, channel Channel, p Parcel) error {
-	return t.SendVia(t.id, to, channel, p)
-}
-
-// SendVia is Send to a mailbox that belongs to no team and outlives this one.
-func (t *Team) SendVia(box uint64, to int, channel Channel, p Parcel) error {
 	if len(p.Data) > MaxMessage {
 		return fmt.Errorf("a control message has %d bytes, want at most %d", len(p.Data), MaxMessage)
 	}
@@ -191,7 +190,9 @@ func (t *Team) SendVia(box uint64, to int, channel Channel, p Parcel) error {
 		}
 		p.File = file
 	}
-	t.node.transport.send(t.members[to], message{box, channel, p})
+	m := t.envelope(channel)
+	m.Parcel = p
+	t.node.transport.send(t.members[to], m)
 	return nil
 }
 
@@ -209,11 +210,11 @@ const pollEvery = 50 * time.Millisecond
 // Recv returns a member's next parcel on a channel, a *GoneError, or the first
 // error of poll, which it calls as it waits. A mailbox has one reader at a time.
 func (t *Team) Recv(from int, channel Channel, poll Poll) (Parcel, error) {
-	return t.RecvVia(t.id, from, channel, poll)
+	return t.recvVia(t.id, from, channel, poll)
 }
 
-// RecvVia is the Recv for SendVia.
-func (t *Team) RecvVia(box uint64, from int, channel Channel, poll Poll) (Parcel, error) {
+// recvVia is Recv from a mailbox that need not be the team's.
+func (t *Team) recvVia(box uint64, from int, channel Channel, poll Poll) (Parcel, error) {
 	address := mailbox{box, t.members[from], channel}
 	if p, ok := t.node.take(address, nil); ok {
 		return p, nil

@@ -34,15 +34,26 @@ type cause struct {
 	heard  bool  // whether that is another rank
 	local  error // the error behind Text, if it arose here
 
-	awaited []int // whom a call here was known to wait for; s.mu guards it
+	status  control.Fact // what this rank had called
+	awaited []int        // whom a call here was known to wait for; s.mu guards it
 
 	once sync.Once
 	err  error
 }
 
-// needsCensus reports whether the error is to say what the ranks had called.
-func (c *cause) needsCensus() bool {
-	return c.Reason == mismatch || c.Reason == refused || c.Reason == stalled
+// witnesses returns the ranks whose calls the error is to show.
+func (s *state) witnesses(c *cause) []int {
+	switch {
+	case c.Reason != mismatch && c.Reason != refused && c.Reason != stalled:
+		return nil
+	case c.Seq == 0:
+		return []int{c.origin, c.Peer}
+	}
+	ranks := make([]int, s.size)
+	for rank := range ranks {
+		ranks[rank] = rank
+	}
+	return ranks
 }
 
 // fail breaks the communicator, unless it is broken, and reports whether that cut calls short.
@@ -56,17 +67,17 @@ func (s *state) fail(c *cause) (interrupted bool) {
 	if c.Kind = control.Broken; !c.heard {
 		c.origin = s.rank
 	}
-	s.cause = c
+	s.cause, c.status = c, s.status(c)
 	s.broken.Store(true)
 	if c.Reason != closed && !c.heard {
 		s.team.Announce(c.Fact, s.rank)
 	}
+	// Apart from the cause, since a witness may have found another one first.
+	s.team.Announce(control.Fact{Kind: control.Asked}, s.witnesses(c)...)
 	if c.Reason == lost {
 		s.team.Announce(control.Fact{Kind: control.Lost, Text: "is gone"}, c.Peer)
 	}
-	if c.needsCensus() && (c.Seq != 0 || s.rank == c.origin || s.rank == c.Peer) {
-		s.team.Announce(s.status(c), s.rank)
-	}
+	s.testify()
 	// Under the lock, so that Close cannot free a runner first.
 	if c.Reason != closed || interrupted {
 		for _, runner := range s.runners() {
@@ -76,6 +87,13 @@ func (s *state) fail(c *cause) (interrupted bool) {
 	s.mu.Unlock()
 	s.team.Interrupt()
 	return interrupted
+}
+
+// testify tells what this rank had called when it broke, if any rank has asked. It needs s.mu.
+func (s *state) testify() {
+	if s.cause != nil && s.team.Holds(control.Fact{Kind: control.Asked}, s.rank) {
+		s.team.Announce(s.cause.status, s.rank)
+	}
 }
 
 // status says what this rank has called. It needs s.mu.
@@ -94,7 +112,7 @@ func (s *state) status(c *cause) control.Fact {
 			}
 		}
 		involved := func(call *record) bool {
-			return !call.name.collective() && (c.Reason == stalled || call.peer == c.origin || call.peer == c.Peer)
+			return !call.name.collective() && (c.Reason != mismatch || c.Seq != 0 || call.peer == c.origin || call.peer == c.Peer)
 		}
 		if text := r.describe(involved); text != "" && len(others) < maxListed {
 			others = append(others, text)
@@ -113,18 +131,26 @@ func (s *state) status(c *cause) control.Fact {
 	return f
 }
 
-// noteAwaited records for whom the first call to notice the failure was waiting.
-func (s *state) noteAwaited(awaited engine.Awaited) {
+// among lists the ranks that a wait depends on. The list is never nil.
+func (s *state) among(awaited engine.Awaited) []int {
 	ranks := []int{}
 	for rank := range s.size {
 		if awaited.Awaits(rank) {
 			ranks = append(ranks, rank)
 		}
 	}
+	return ranks
+}
+
+// noteAwaited records for whom the first call to notice the failure was waiting.
+func (s *state) noteAwaited(awaited engine.Awaited) {
+	ranks := s.among(awaited)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cause.awaited == nil {
-		s.cause.awaited = ranks
+	// A stalled transfer says nothing about those that other ranks wait for.
+	if c := s.cause; c.awaited == nil && c.Reason == stalled && (c.Seq != 0 || !c.heard) {
+		c.awaited = ranks
+		s.team.Announce(control.Fact{Kind: control.Asked}, ranks...)
 	}
 }
 
@@ -141,24 +167,33 @@ func (r *request) blame(err error) {
 		s.team.Watch(pair.Peer)
 		s.fail(&cause{Fact: control.Fact{Reason: mismatch, Peer: pair.Peer}})
 	case errors.As(err, &gone):
-		if s.hear(); r.Poll(awaiting(gone.Rank)) == nil {
+		if r.Poll(awaiting(gone.Rank)) == nil {
 			s.fail(r.lost(gone.Rank, "is gone"))
 		}
 	default:
-		// A library may notice a dead peer, or a cancelled context, before we do.
-		wake, stop := s.team.Changes()
-		defer stop()
-		if r.Poll(anyone{r}) == nil && s.size > 1 {
-			select {
-			case <-wake:
-				s.hear()
-			case <-time.After(grace / 3):
-			}
-		}
-		if r.Poll(anyone{r}) == nil {
+		if !r.explainedSoon() {
 			s.failWith(fmt.Errorf("%s: %w", r.where(), err))
 		}
 	}
+}
+
+// explainedSoon reports whether something else breaks the communicator within a
+// moment. A library may notice a dead peer, or a cancelled context, before we do.
+func (r *request) explainedSoon() bool {
+	wake, stop := r.s.team.Changes()
+	defer stop()
+	timeUp := time.After(grace / 2)
+	for r.Poll(anyone{r}) == nil {
+		if r.s.size == 1 {
+			return false
+		}
+		select {
+		case <-wake:
+		case <-timeUp:
+			return r.Poll(anyone{r}) != nil
+		}
+	}
+	return true
 }
 
 // awaiting is a wait for one rank.
@@ -166,12 +201,12 @@ type awaiting int
 
 func (a awaiting) Awaits(rank int) bool { return rank == int(a) }
 
-// anyone is a wait for every rank of a request that has not said goodbye.
+// anyone is a wait for every rank of a request that did not finish and say goodbye.
 type anyone struct{ r *request }
 
 func (a anyone) Awaits(rank int) bool {
 	f, gone := a.r.s.team.Departures()[rank]
-	return gone && f.Kind == control.Lost && (a.r.seq != 0 || a.r.involves(rank))
+	return gone && (f.Kind == control.Lost && a.r.seq != 0 || (f.Kind == control.Lost || f.Last != 0) && a.r.involves(rank))
 }
 
 func (r *request) disagree(text string) error {
@@ -179,9 +214,15 @@ func (r *request) disagree(text string) error {
 	return errBroken
 }
 
-// failWith breaks the communicator with an error of this rank's.
+// failWith breaks the communicator with an error of this rank's, which may be about a lost peer.
 func (s *state) failWith(err error) {
-	s.fail(&cause{Fact: control.Fact{Reason: failed, Peer: s.rank, Text: fault.Flatten(err)}, local: err})
+	culprit := s.rank
+	if blamed := (*fault.RankError)(nil); errors.Is(err, fault.ErrPeerLost) && errors.As(err, &blamed) {
+		if rank, member := s.team.RankOf(blamed.Rank); member {
+			culprit = rank
+		}
+	}
+	s.fail(&cause{Fact: control.Fact{Reason: failed, Peer: culprit, Text: fault.Flatten(err)}, local: err})
 }
 
 // hear acts on what the other ranks have told.
@@ -193,6 +234,7 @@ func (s *state) hear() {
 		s.fail(&cause{Fact: f, origin: origin, heard: true})
 	}
 	s.mu.Lock()
+	s.testify()
 	unwatched := s.hasEnqueued && s.cause == nil
 	s.mu.Unlock()
 	if unwatched {
@@ -254,18 +296,16 @@ func (c *Comm) Spread(a Abort) {
 }
 
 func (s *state) abort(a Abort, origin int) {
+	s.team.Announce(control.Fact{Kind: control.Aborted, Seq: uint64(a.rank), Text: a.flat}, origin)
 	s.mu.Lock()
 	again := s.aborted
 	s.aborted = true
 	s.mu.Unlock()
-	if again {
-		return
-	}
-	s.team.Announce(control.Fact{Kind: control.Aborted, Seq: uint64(a.rank), Text: a.flat}, origin)
-	s.fail(&cause{Fact: control.Fact{Reason: aborted}, heard: true, local: a.Err()})
-	if s.onAbort != nil {
+	// The other communicators first: once this one fails, its caller may close them.
+	if !again && s.onAbort != nil {
 		s.onAbort(a)
 	}
+	s.fail(&cause{Fact: control.Fact{Reason: aborted}, heard: true, local: a.Err()})
 }
 
 // Err returns why the communicator is broken, or nil.

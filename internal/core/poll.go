@@ -21,13 +21,19 @@ const (
 )
 
 // Poll breaks the communicator if the request must give up, and then returns an error.
-func (r *request) Poll(awaited engine.Awaited) error {
+func (r *request) Poll(awaited engine.Awaited) error { return r.poll(awaited, -1) }
+
+// pollPeer is Poll for a wait for one rank's message, which may itself wait for others.
+func (r *request) pollPeer(from int) error { return r.poll(nil, from) }
+
+func (r *request) poll(awaited engine.Awaited, from int) error {
 	s := r.s
 	if !s.broken.Load() {
-		c := r.diagnose(awaited)
+		c := r.diagnose(awaited, from)
 		if c == nil {
 			return nil
 		}
+		s.hear() // a rank's reason for going arrives with the news that it went
 		s.fail(c)
 	}
 	if awaited != nil {
@@ -36,9 +42,7 @@ func (r *request) Poll(awaited engine.Awaited) error {
 	return errBroken
 }
 
-func (r *request) pollPeer(int) error { return r.Poll(nil) }
-
-func (r *request) diagnose(awaited engine.Awaited) *cause {
+func (r *request) diagnose(awaited engine.Awaited, from int) *cause {
 	s, now := r.s, time.Now()
 	r.mu.Lock()
 	if r.since.IsZero() {
@@ -58,10 +62,10 @@ func (r *request) diagnose(awaited engine.Awaited) *cause {
 		return c
 	}
 	if err := ctx.Err(); err != nil {
-		return r.stalled(awaited, fault.Worded(context.Cause(ctx).Error(), err, context.Cause(ctx)))
+		return r.stalled(awaited, from, fault.Worded(context.Cause(ctx).Error(), err, context.Cause(ctx)))
 	}
 	if s.timeout > 0 && waited > s.timeout {
-		return r.stalled(awaited, fmt.Errorf("the timeout of %v passed: %w", s.timeout, context.DeadlineExceeded))
+		return r.stalled(awaited, from, fmt.Errorf("the timeout of %v passed: %w", s.timeout, context.DeadlineExceeded))
 	}
 	if waited > watchAfter {
 		r.watch()
@@ -93,10 +97,11 @@ func (r *request) involves(rank int) bool {
 // that did its part before it went is none.
 func (r *request) departure(awaited engine.Awaited) *cause {
 	departures := r.s.team.Departures()
+	ranks := slices.Sorted(maps.Keys(departures))
 	suspect := -1
 	// Those that vanished come first: the others may have closed because of them.
 	for _, kind := range [...]control.FactKind{control.Lost, control.Left} {
-		for _, rank := range slices.Sorted(maps.Keys(departures)) {
+		for _, rank := range ranks {
 			f := departures[rank]
 			switch {
 			case f.Kind != kind:
@@ -106,7 +111,7 @@ func (r *request) departure(awaited engine.Awaited) *cause {
 				}
 				return r.lost(rank, departures[rank].Text)
 			case awaited != nil || suspect >= 0:
-			case kind == control.Lost && r.seq != 0, (kind == control.Lost || f.Last != 0) && r.involves(rank):
+			case kind == control.Lost && r.seq != 0, r.involves(rank) && (kind == control.Lost || f.Last != 0 || r.deserted(departures)):
 				suspect = rank
 			}
 		}
@@ -115,6 +120,15 @@ func (r *request) departure(awaited engine.Awaited) *cause {
 		return r.lost(suspect, departures[suspect].Text)
 	}
 	return nil
+}
+
+// deserted reports whether a request of unchecked transfers has no partner left.
+// With no marks, nothing else tells whether those had made theirs.
+func (r *request) deserted(departures map[int]control.Fact) bool {
+	return !r.s.checking && r.seq == 0 && !slices.ContainsFunc(r.calls, func(c record) bool {
+		_, gone := departures[c.peer]
+		return !gone && c.peer != r.s.rank
+	})
 }
 
 // graceOver starts the grace period, and reports whether it has run out.
@@ -132,12 +146,17 @@ func (r *request) lost(rank int, fate string) *cause {
 }
 
 // stalled is the cause for a request that ran out of time or was cancelled.
-func (r *request) stalled(awaited engine.Awaited, err error) *cause {
+func (r *request) stalled(awaited engine.Awaited, from int, err error) *cause {
 	c := &cause{Fact: control.Fact{Reason: stalled, Seq: r.seq, Peer: r.s.rank}, local: fmt.Errorf("%s: %w", r.where(), err)}
 	for i := range r.calls {
-		if peer, ok := r.calls[i].partner(); ok && (awaited != nil && awaited.Awaits(peer) || awaited == nil && r.seq == 0) {
+		if peer, ok := r.calls[i].partner(); ok && (awaited != nil && awaited.Awaits(peer) || awaited == nil && r.seq == 0 && (from < 0 || from == peer)) {
 			c.Seq, c.Peer = 0, peer
 			break
+		}
+	}
+	if r.calls[0].name == attend && r.calls[0].peer < 0 && awaited != nil {
+		if ranks := r.s.among(awaited); len(ranks) > 0 {
+			c.Peer = ranks[0]
 		}
 	}
 	c.Text = fault.Flatten(c.local)

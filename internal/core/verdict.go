@@ -70,9 +70,9 @@ type party struct {
 	ranks []int
 }
 
-// census returns what the wanted ranks had called, largest party first, and
-// which of them did not say.
-func (s *state) census(wanted []int) (parties []party, silent []int) {
+// census returns what the witnesses had called, largest party first, and which
+// of the wanted ones did not say.
+func (s *state) census(c *cause, wanted []int) (parties []party, silent []int) {
 	wake, stop := s.team.Changes()
 	defer stop()
 	timer := time.NewTimer(censusTime(s.size))
@@ -81,10 +81,13 @@ func (s *state) census(wanted []int) (parties []party, silent []int) {
 		parties, silent = nil, nil
 		answered, departures := make([]bool, s.size), s.team.Departures()
 		for f, ranks := range s.team.Census() {
+			ranks = slices.DeleteFunc(ranks, func(rank int) bool { return c.Seq == 0 && !slices.Contains(wanted, rank) })
 			for _, rank := range ranks {
 				answered[rank] = true
 			}
-			parties = append(parties, party{f, ranks})
+			if len(ranks) > 0 {
+				parties = append(parties, party{f, ranks})
+			}
 		}
 		for _, rank := range wanted {
 			if _, gone := departures[rank]; !answered[rank] && !gone {
@@ -103,14 +106,6 @@ func (s *state) census(wanted []int) (parties []party, silent []int) {
 	}
 }
 
-func (s *state) everyone() []int {
-	ranks := make([]int, s.size)
-	for rank := range ranks {
-		ranks[rank] = rank
-	}
-	return ranks
-}
-
 // name words ranks of the communicator by their world ranks.
 func (s *state) name(ranks []int) string {
 	world := make([]int, len(ranks))
@@ -124,28 +119,28 @@ func (s *state) name(ranks []int) string {
 func (s *state) lines(parties []party, word func(party) string) []string {
 	var lines []string
 	var rest []int
-	for i, p := range parties {
-		if i < maxListed {
+	for _, p := range parties {
+		if len(lines) < maxListed && p.Text != "" {
 			lines = append(lines, s.name(p.ranks)+word(p))
 		} else {
 			rest = append(rest, p.ranks...)
 		}
 	}
 	if rest != nil {
-		lines = append(lines, fmt.Sprintf("%s: %d other calls", s.name(rest), len(parties)-maxListed))
+		lines = append(lines, s.name(rest)+": other calls")
 	}
 	return lines
 }
 
 func (s *state) wordMismatch(c *cause) error {
-	wanted, head := s.everyone(), fmt.Sprintf(" at call %d", number(c.Seq))
+	head := fmt.Sprintf(" at call %d", number(c.Seq))
 	if c.Seq == 0 {
-		wanted, head = []int{c.origin, c.Peer}, " on a transfer"
+		head = " on a transfer"
 	}
 	if c.Text != "" {
 		head += ": " + c.Text
 	}
-	parties, silent := s.census(wanted)
+	parties, silent := s.census(c, s.witnesses(c))
 	lines := s.lines(parties, func(p party) string {
 		if p.Seq < c.Seq && p.Last == 0 {
 			return ": not there yet; last was " + p.Text
@@ -156,11 +151,14 @@ func (s *state) wordMismatch(c *cause) error {
 		lines = append(lines, s.name(silent)+": no answer")
 	}
 	culprit := -1
-	switch last := len(parties) - 1; {
+	switch {
 	case c.Reason == refused:
 		culprit = c.Peer
-	case c.Seq != 0 && last > 0 && len(parties[0].ranks) > s.size/2:
-		culprit = parties[last].ranks[0]
+	case c.Seq != 0 && len(parties) > 1 && len(parties[0].ranks) > s.size/2 && parties[0].Text != "":
+		// A rank that has yet to come has done nothing wrong.
+		if i := slices.IndexFunc(parties[1:], func(p party) bool { return p.Seq >= c.Seq }); i >= 0 && parties[0].Seq >= c.Seq {
+			culprit = parties[1+i].ranks[0]
+		}
 	}
 	return s.blamed(culprit, fmt.Errorf("%w%s\n\t%s", fault.ErrMismatch, head, strings.Join(lines, "\n\t")))
 }
@@ -170,13 +168,10 @@ func (s *state) wordStall(c *cause) error {
 	awaited, finished := c.awaited, s.finished
 	s.mu.Unlock()
 	wanted := awaited
-	switch {
-	case c.Seq == 0:
-		wanted = []int{c.Peer}
-	case len(awaited) == 0:
-		wanted = s.everyone()
+	if len(awaited) == 0 {
+		wanted = s.witnesses(c)
 	}
-	parties, silent := s.census(wanted)
+	parties, silent := s.census(c, wanted)
 
 	// Who had arrived is of no interest, unless this rank was still waiting for them.
 	var late []party
@@ -200,9 +195,9 @@ func (s *state) wordStall(c *cause) error {
 		return " never arrived: last was " + p.Text
 	})
 	if silent != nil {
-		line := s.name(silent) + " never arrived"
+		line := s.name(silent) + " never arrived, and gave no answer (stopped, or cut off)"
 		if finished.seq != 0 {
-			line += ", and gave no answer (stopped, or cut off): last known was " + finished.String()
+			line += ": last known was " + finished.String()
 		}
 		lines = append(lines, line)
 	}
