@@ -24,7 +24,8 @@
 //     ncclCommGetAsyncError say otherwise.
 //   - Frees wait for the work of their device and of its peers in the process.
 //     Unmapping, loading a kernel and ending a communicator wait for the device's.
-//     A communicator also outlasts the graphs that captured it.
+//     A communicator also outlasts the graphs that captured it. Of its ranks in
+//     one process only the last to end waits, and an aborted kernel writes garbage.
 //   - Peers connect on the host at their first call, collectives run in lock step,
 //     and a send ends only when it is received. Work that needs a dead peer spins
 //     until it is aborted. Whatever waits for [Config.StallAfter] is reported with

@@ -13,10 +13,11 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/nccl"
-	"golang.org/x/sys/unix"
 )
 
 func TestSignalsStayWithGo(t *testing.T) {

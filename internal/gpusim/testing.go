@@ -17,8 +17,8 @@ import (
 const isolatedVariable = "GOCCL_SIM_ISOLATED"
 
 var (
-	current     *Sim
-	unavailable = errors.New("gpusim: TestMain did not call Main")
+	current  *Sim
+	errNoSim = errors.New("gpusim: TestMain did not call Main")
 )
 
 // Real reports whether tests are to use real hardware, which GOCCL_TEST_GPU=real asks for.
@@ -37,12 +37,12 @@ func Main(m interface{ Run() int }, c Config) int {
 		current = &Sim{dir: dir}
 		return m.Run()
 	}
-	current, unavailable = Start(c)
-	if errors.Is(unavailable, errors.ErrUnsupported) {
+	current, errNoSim = Start(c)
+	if errors.Is(errNoSim, errors.ErrUnsupported) {
 		return m.Run()
 	}
-	if unavailable != nil {
-		fmt.Fprintln(os.Stderr, unavailable)
+	if errNoSim != nil {
+		fmt.Fprintln(os.Stderr, errNoSim)
 		return 1
 	}
 	defer current.Close()
@@ -72,7 +72,7 @@ func Current(t testing.TB) *Sim {
 	t.Helper()
 	skipIfReal(t)
 	if current == nil {
-		cannotRun(t, unavailable)
+		cannotRun(t, errNoSim)
 	}
 	return current
 }

@@ -76,7 +76,7 @@ func (f runFunc) Run() int { return f() }
 
 func TestUntakenViolationsFail(t *testing.T) {
 	outer := Current(t)
-	violate := func(s *Sim) { check(t, os.WriteFile(s.path("violations"), []byte("7 order a test of the simulator, and no real failure\n"), 0o600)) }
+	violate := func(s *Sim) { check(t, os.WriteFile(s.path("violations"), []byte("7 order on purpose\n"), 0o600)) }
 
 	b := &bystander{TB: t}
 	violate(New(b, Config{}))
@@ -85,7 +85,9 @@ func TestUntakenViolationsFail(t *testing.T) {
 		t.Errorf("New's clean-up gave %q", b.errors)
 	}
 
-	defer func() { current = outer }()
+	stderr := os.Stderr
+	defer func() { current, os.Stderr = outer, stderr }()
+	os.Stderr = nil // so that the failure is not mistaken for this test's
 	for _, entry := range outer.Env() {
 		name, _, _ := strings.Cut(entry, "=")
 		t.Setenv(name, "")

@@ -63,13 +63,15 @@ void on_ranks(int n, std::function<void(Rank&)> body, size_t words = 64) {
 
 void on_process_ranks(Processes& job, std::function<void(Rank&)> body, size_t words = 64, int killed = -1) {
   auto& id = shared_between_processes<ncclUniqueId>();
-  job.run([&](int r) {
-    if (!r) id = new_id();
-    job.barrier();
-    Rank rank(id, r, job.n, words);
-    rank.run();
-    body(rank);
-  }, killed);
+  job.run(
+      [&](int r) {
+        if (!r) id = new_id();
+        job.barrier();
+        Rank rank(id, r, job.n, words);
+        rank.run();
+        body(rank);
+      },
+      killed);
 }
 
 void check_every_call(Rank& r, size_t count) {
@@ -93,9 +95,12 @@ void check_every_call(Rank& r, size_t count) {
   gives(ncclBroadcast(r.a, r.b, count, t, root, r.comm, r.stream), count, [&](size_t i) { return value(root, i); });
   gives(ncclAllGather(r.a, r.b, count, t, r.comm, r.stream), n * count, gathered);
   gives(ncclGather(r.a, r.b, count, t, root, r.comm, r.stream), me == root ? n * count : 0, gathered);
-  gives(ncclReduceScatter(r.a, r.b, count, t, ncclSum, r.comm, r.stream), count, [&](size_t i) { return sum(me * count + i); });
-  gives(ncclScatter(r.a, r.b, count, t, root, r.comm, r.stream), count, [&](size_t i) { return value(root, me * count + i); });
-  gives(ncclAlltoAll(r.a, r.b, count, t, r.comm, r.stream), n * count, [&](size_t i) { return value(i / count, me * count + i % count); });
+  gives(ncclReduceScatter(r.a, r.b, count, t, ncclSum, r.comm, r.stream), count,
+        [&](size_t i) { return sum(me * count + i); });
+  gives(ncclScatter(r.a, r.b, count, t, root, r.comm, r.stream), count,
+        [&](size_t i) { return value(root, me * count + i); });
+  gives(ncclAlltoAll(r.a, r.b, count, t, r.comm, r.stream), n * count,
+        [&](size_t i) { return value(i / count, me * count + i % count); });
   OK(ncclGroupStart());
   OK(ncclSend(r.a, count, t, (me + 1) % n, r.comm, r.stream));
   OK(ncclRecv(r.b, count, t, (me + n - 1) % n, r.comm, r.stream));
@@ -124,10 +129,13 @@ SCENARIO(every_call_moves_its_data_between_threads, "plain") {
 SCENARIO(every_call_moves_its_data_between_processes_in_pieces, "plain") {
   constexpr size_t kCount = 300007;
   Processes job{3};
-  on_process_ranks(job, [](Rank& r) {
-    check_every_call(r, kCount);
-    finish(r);
-  }, 3 * kCount + 1);
+  on_process_ranks(
+      job,
+      [](Rank& r) {
+        check_every_call(r, kCount);
+        finish(r);
+      },
+      3 * kCount + 1);
 }
 
 SCENARIO(ranks_meet_across_network_namespaces, "plain") {
@@ -161,7 +169,7 @@ SCENARIO(operators_follow_nccl, "plain") {
     EQ(reduced<int32_t>(r, ncclInt32, ncclProd, {65536, 65537, -1}), -65536);
     CHECK(reduced<float>(r, ncclFloat32, ncclMax, {1, NAN, 2}) == 2);
     CHECK(reduced<double>(r, ncclFloat64, ncclMin, {1, 3, NAN}) == 1);
-    CHECK(reduced<float>(r, ncclFloat32, ncclSum, {1, 1e10, -1e10}) == 1);      // rank order gives 0
+    CHECK(reduced<float>(r, ncclFloat32, ncclSum, {1, 1e10, -1e10}) == 1);              // rank order gives 0
     CHECK(std::isfinite(reduced<float>(r, ncclFloat32, ncclAvg, {3e38, 3e38, 3e38})));  // it scales first
     ncclRedOp_t op;
     float factor = r.rank + 1;
@@ -184,7 +192,8 @@ void check_rounding(Rank& r, ncclDataType_t type, int mantissa, int bias, unsign
   auto nearest = [&](double exact) {
     double size = std::fabs(exact);
     size_t up = std::lower_bound(values.begin(), values.end() - 1, size) - values.begin();
-    bool down = up && (values[up] - size > size - values[up - 1] || (values[up] - size == size - values[up - 1] && up % 2));
+    bool down =
+        up && (values[up] - size > size - values[up - 1] || (values[up] - size == size - values[up - 1] && up % 2));
     return (up - down) | (std::signbit(exact) ? kSign : 0);
   };
   auto decode = [&](T bits) { return bits & kSign ? -values[bits ^ kSign] : values[bits]; };
@@ -205,12 +214,15 @@ void check_rounding(Rank& r, ncclDataType_t type, int mantissa, int bias, unsign
 }
 
 SCENARIO(narrow_floats_round_to_nearest_even, "plain") {
-  on_ranks(2, [](Rank& r) {
-    check_rounding<uint16_t>(r, ncclFloat16, 10, 15, 0x7c00);
-    check_rounding<uint16_t>(r, ncclBfloat16, 7, 127, 0x7f80);
-    check_rounding<uint8_t>(r, ncclFloat8e4m3, 3, 7, 0x7f);
-    check_rounding<uint8_t>(r, ncclFloat8e5m2, 2, 15, 0x7c);
-  }, 1 << 13);
+  on_ranks(
+      2,
+      [](Rank& r) {
+        check_rounding<uint16_t>(r, ncclFloat16, 10, 15, 0x7c00);
+        check_rounding<uint16_t>(r, ncclBfloat16, 7, 127, 0x7f80);
+        check_rounding<uint8_t>(r, ncclFloat8e4m3, 3, 7, 0x7f);
+        check_rounding<uint8_t>(r, ncclFloat8e5m2, 2, 15, 0x7c);
+      },
+      1 << 13);
 }
 
 SCENARIO(split_and_shrink_fill_in_their_result_later, "plain") {
@@ -247,7 +259,8 @@ SCENARIO(a_graph_replays_a_collective_and_holds_its_communicator, "plain") {
     for (int i = 0; i < 3; i++) OK(cuGraphLaunch(graph, r.stream));
     EQ(word_at(address_of(r.a), r.stream), 12);
     if (r.rank) return;
-    blocks_until(0, "the graphs that captured", [&] { OK(ncclCommAbort(r.comm)); }, [&] { OK(cuGraphExecDestroy(graph)); });
+    blocks_until(
+        0, "the graphs that captured", [&] { OK(ncclCommAbort(r.comm)); }, [&] { OK(cuGraphExecDestroy(graph)); });
   });
 }
 

@@ -81,12 +81,16 @@ SCENARIO(frees_wait_for_spinning_work, "plain") {
   CUdeviceptr own = device_words(1), unrelated = device_words(1), mapped = device_words(1);
   uint32_t* pinned = pinned_words(1);
   Gate here;
-  blocks_until(0, "cuMemFree_v2 waits for cuStreamWaitValue32_v2 on device 0", [&] { OK(cuMemFree_v2(own)); }, [&] { here.open(); });
+  blocks_until(
+      0, "cuMemFree_v2 waits for cuStreamWaitValue32_v2 on device 0", [&] { OK(cuMemFree_v2(own)); },
+      [&] { here.open(); });
   use(1);
   Gate there;
   OK(cuMemFree_v2(unrelated));
   OK(cuCtxEnablePeerAccess(first, 0));
-  blocks_until(0, "cuMemFree_v2 waits for cuStreamWaitValue32_v2 on device 1", [&] { OK(cuMemFree_v2(mapped)); }, [&] { there.open(); });
+  blocks_until(
+      0, "cuMemFree_v2 waits for cuStreamWaitValue32_v2 on device 1", [&] { OK(cuMemFree_v2(mapped)); },
+      [&] { there.open(); });
   use(2);
   Gate anywhere;
   blocks_until(0, "cuMemFreeHost waits", [&] { OK(cuMemFreeHost(pinned)); }, [&] { anywhere.open(); });

@@ -201,28 +201,33 @@ SCENARIO(aborts_wait_for_other_kernels_unless_grouped, "plain") {
     OK(ncclCommAbort((*ranks)[1].comm));
     (*ranks)[0].run((*ranks)[0].all_reduce());
   }
-  blocks_until(0, "ncclCommAbort waits for ncclAllReduce", [&] { OK(ncclCommAbort(a[0].comm)); }, [&] {
-    OK(ncclGroupStart());
-    OK(ncclCommAbort(b[0].comm));
-    OK(ncclCommAbort(c[0].comm));
-    OK(ncclGroupEnd());
-  });
+  blocks_until(
+      0, "ncclCommAbort waits for ncclAllReduce", [&] { OK(ncclCommAbort(a[0].comm)); },
+      [&] {
+        OK(ncclGroupStart());
+        OK(ncclCommAbort(b[0].comm));
+        OK(ncclCommAbort(c[0].comm));
+        OK(ncclGroupEnd());
+      });
 }
 
 SCENARIO(a_dead_peer_leaves_work_spinning_and_no_error, "plain") {
   Processes job{2};
-  on_process_ranks(job, [](Rank& r) {
-    r.put<uint32_t>(r.a, {1});
-    r.run(r.all_reduce());
-    EQ(word_at(address_of(r.b), r.stream), 2);
-    if (r.rank) raise(SIGKILL);
-    r.run(r.all_reduce());
-    await_stall("waits for rank 1 to join rank 0");
-    r.run();
-    EQ(cuStreamQuery(r.stream), CUDA_ERROR_NOT_READY);
-    OK(ncclCommAbort(r.comm));
-    EQ(word_at(address_of(r.b), r.stream), kPoisoned);
-  }, 64, 1);
+  on_process_ranks(
+      job,
+      [](Rank& r) {
+        r.put<uint32_t>(r.a, {1});
+        r.run(r.all_reduce());
+        EQ(word_at(address_of(r.b), r.stream), 2);
+        if (r.rank) raise(SIGKILL);
+        r.run(r.all_reduce());
+        await_stall("waits for rank 1 to join rank 0");
+        r.run();
+        EQ(cuStreamQuery(r.stream), CUDA_ERROR_NOT_READY);
+        OK(ncclCommAbort(r.comm));
+        EQ(word_at(address_of(r.b), r.stream), kPoisoned);
+      },
+      64, 1);
 }
 
 SCENARIO(destroy_waits_for_the_hosts_other_processes, "plain") {

@@ -5,7 +5,8 @@ using Handle = CUmemGenericAllocationHandle;
 constexpr int kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, kFabric = CU_MEM_HANDLE_TYPE_FABRIC;
 
 CUresult create(Handle* handle, int device, int types, size_t size = kGranule) {
-  CUmemAllocationProp properties{CU_MEM_ALLOCATION_TYPE_PINNED, types, {CU_MEM_LOCATION_TYPE_DEVICE, device}, nullptr, {}};
+  CUmemAllocationProp properties{
+      CU_MEM_ALLOCATION_TYPE_PINNED, types, {CU_MEM_LOCATION_TYPE_DEVICE, device}, nullptr, {}};
   return cuMemCreate(handle, size, &properties, 0);
 }
 
@@ -186,8 +187,9 @@ SCENARIO(a_bind_waits_for_every_device_and_needs_a_slot, "fabrics") {
   REFUSED(cuMulticastAddDevice(first, 0), CUDA_ERROR_INVALID_VALUE, "topology");
   REFUSED(cuMulticastBindMem(first, 0, memory, 0, 4096, 0), CUDA_ERROR_INVALID_VALUE, "granularity");
   REFUSED(cuMulticastBindMem(first, 0, physical(0, 0), 0, kGranule, 0), CUDA_ERROR_INVALID_VALUE, "topology");
-  blocks_until(0, "all 2 devices to be added", [&] { OK(cuMulticastBindMem(first, 0, memory, 0, kGranule, 0)); },
-               [&] { OK(cuMulticastAddDevice(first, 1)); });
+  blocks_until(
+      0, "all 2 devices to be added", [&] { OK(cuMulticastBindMem(first, 0, memory, 0, kGranule, 0)); },
+      [&] { OK(cuMulticastAddDevice(first, 1)); });
   for (int device : {0, 1}) OK(cuMulticastAddDevice(second, device));
   EQ(cuMulticastBindMem(second, 0, memory, 0, kGranule, 0), CUDA_ERROR_OUT_OF_MEMORY);
   REFUSED(cuMulticastUnbind(first, 1, 0, kGranule), CUDA_ERROR_INVALID_VALUE, "pointer");

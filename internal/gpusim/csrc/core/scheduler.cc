@@ -19,6 +19,7 @@ constexpr int64_t kMicrosecond = 1000, kMillisecond = 1000 * kMicrosecond, kSeco
 
 pthread_mutex_t big_lock = PTHREAD_MUTEX_INITIALIZER;
 std::atomic<int> contenders{0};
+thread_local bool needs_others = false;  // this call polled work that another thread or process must move
 
 struct Scheduler {
   std::map<uint64_t, NodePtr> pending;       // not done
@@ -186,7 +187,13 @@ const Node* first_unfinished(const std::vector<NodePtr>& nodes) {
 }  // namespace
 
 Lock::Lock() { acquire(); }
-Lock::~Lock() { pthread_mutex_unlock(&big_lock); }
+
+// Callers spin on a poll, and ranks often outnumber cores.
+Lock::~Lock() {
+  pthread_mutex_unlock(&big_lock);
+  if (needs_others) sched_yield();
+  needs_others = false;
+}
 
 Step explain(std::string reason) {
   scheduler.reason = std::move(reason);
@@ -234,7 +241,8 @@ bool poll(const std::vector<NodePtr>& nodes) {
   }
   if (first_request && random_number() % 8 == 0) return false;
   for (int64_t until = now() + 2 * kMillisecond; first_unfinished(nodes) && now() < until;) {
-    if (!run_round()) break;
+    needs_others = !run_round();
+    if (needs_others) break;
   }
   return !first_unfinished(nodes);
 }

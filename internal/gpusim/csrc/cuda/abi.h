@@ -46,52 +46,52 @@ struct CUmulticastObjectProp {
   unsigned long long handleTypes, flags;
 };
 
-#define SIM_CUDA_ERRORS(X)                                                                   \
-  X(CUDA_SUCCESS, 0, "no error")                                                             \
-  X(CUDA_ERROR_INVALID_VALUE, 1, "invalid argument")                                         \
-  X(CUDA_ERROR_OUT_OF_MEMORY, 2, "out of memory")                                            \
-  X(CUDA_ERROR_NOT_INITIALIZED, 3, "initialization error")                                   \
-  X(CUDA_ERROR_STUB_LIBRARY, 34, "the driver is a stub")                                     \
-  X(CUDA_ERROR_NO_DEVICE, 100, "no CUDA-capable device is detected")                         \
-  X(CUDA_ERROR_INVALID_DEVICE, 101, "invalid device ordinal")                                \
-  X(CUDA_ERROR_INVALID_IMAGE, 200, "invalid kernel image")                                   \
-  X(CUDA_ERROR_INVALID_CONTEXT, 201, "invalid device context")                               \
-  X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209, "no kernel image suits the device")                   \
-  X(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217, "these devices cannot be peers")                \
-  X(CUDA_ERROR_INVALID_PTX, 218, "the PTX does not compile")                                 \
-  X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221, "there is no PTX compiler")                      \
-  X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222, "the PTX is newer than the driver")             \
-  X(CUDA_ERROR_OPERATING_SYSTEM, 304, "a system call failed")                                \
-  X(CUDA_ERROR_INVALID_HANDLE, 400, "invalid resource handle")                               \
-  X(CUDA_ERROR_ILLEGAL_STATE, 401, "not possible in the present state")                      \
-  X(CUDA_ERROR_NOT_FOUND, 500, "named symbol not found")                                     \
-  X(CUDA_ERROR_NOT_READY, 600, "device not ready")                                           \
-  X(CUDA_ERROR_ILLEGAL_ADDRESS, 700, "illegal memory access")                                \
-  X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is already enabled")           \
-  X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705, "peer access is not enabled")                   \
-  X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715, "illegal instruction")                              \
-  X(CUDA_ERROR_MISALIGNED_ADDRESS, 716, "misaligned address")                                \
-  X(CUDA_ERROR_LAUNCH_FAILED, 719, "unspecified launch failure")                             \
-  X(CUDA_ERROR_NOT_PERMITTED, 800, "operation not permitted")                                \
-  X(CUDA_ERROR_NOT_SUPPORTED, 801, "operation not supported")                                \
-  X(CUDA_ERROR_SYSTEM_NOT_READY, 802, "system not yet initialized")                          \
-  X(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803, "the driver and its kernel module differ")       \
-  X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "not permitted during a capture")            \
-  X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901, "an earlier error spoiled the capture")      \
-  X(CUDA_ERROR_STREAM_CAPTURE_MERGE, 902, "would merge two captures")                        \
-  X(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, 903, "the capture began in another stream")         \
-  X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904, "the capture has unjoined work")                \
-  X(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, 905, "would depend on work outside the capture")    \
-  X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906, "the legacy stream would depend on a capture")  \
-  X(CUDA_ERROR_CAPTURED_EVENT, 907, "the event was last recorded in a capture")              \
-  X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908, "the capture began on another thread")      \
+#define SIM_CUDA_ERRORS(X)                                                                  \
+  X(CUDA_SUCCESS, 0, "no error")                                                            \
+  X(CUDA_ERROR_INVALID_VALUE, 1, "invalid argument")                                        \
+  X(CUDA_ERROR_OUT_OF_MEMORY, 2, "out of memory")                                           \
+  X(CUDA_ERROR_NOT_INITIALIZED, 3, "initialization error")                                  \
+  X(CUDA_ERROR_STUB_LIBRARY, 34, "the driver is a stub")                                    \
+  X(CUDA_ERROR_NO_DEVICE, 100, "no CUDA-capable device is detected")                        \
+  X(CUDA_ERROR_INVALID_DEVICE, 101, "invalid device ordinal")                               \
+  X(CUDA_ERROR_INVALID_IMAGE, 200, "invalid kernel image")                                  \
+  X(CUDA_ERROR_INVALID_CONTEXT, 201, "invalid device context")                              \
+  X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209, "no kernel image suits the device")                  \
+  X(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217, "these devices cannot be peers")               \
+  X(CUDA_ERROR_INVALID_PTX, 218, "the PTX does not compile")                                \
+  X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221, "there is no PTX compiler")                     \
+  X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222, "the PTX is newer than the driver")            \
+  X(CUDA_ERROR_OPERATING_SYSTEM, 304, "a system call failed")                               \
+  X(CUDA_ERROR_INVALID_HANDLE, 400, "invalid resource handle")                              \
+  X(CUDA_ERROR_ILLEGAL_STATE, 401, "not possible in the present state")                     \
+  X(CUDA_ERROR_NOT_FOUND, 500, "named symbol not found")                                    \
+  X(CUDA_ERROR_NOT_READY, 600, "device not ready")                                          \
+  X(CUDA_ERROR_ILLEGAL_ADDRESS, 700, "illegal memory access")                               \
+  X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is already enabled")          \
+  X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705, "peer access is not enabled")                  \
+  X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715, "illegal instruction")                             \
+  X(CUDA_ERROR_MISALIGNED_ADDRESS, 716, "misaligned address")                               \
+  X(CUDA_ERROR_LAUNCH_FAILED, 719, "unspecified launch failure")                            \
+  X(CUDA_ERROR_NOT_PERMITTED, 800, "operation not permitted")                               \
+  X(CUDA_ERROR_NOT_SUPPORTED, 801, "operation not supported")                               \
+  X(CUDA_ERROR_SYSTEM_NOT_READY, 802, "system not yet initialized")                         \
+  X(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803, "the driver and its kernel module differ")      \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "not permitted during a capture")           \
+  X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901, "an earlier error spoiled the capture")     \
+  X(CUDA_ERROR_STREAM_CAPTURE_MERGE, 902, "would merge two captures")                       \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, 903, "the capture began in another stream")        \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904, "the capture has unjoined work")               \
+  X(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, 905, "would depend on work outside the capture")   \
+  X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906, "the legacy stream would depend on a capture") \
+  X(CUDA_ERROR_CAPTURED_EVENT, 907, "the event was last recorded in a capture")             \
+  X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908, "the capture began on another thread")     \
   X(CUDA_ERROR_UNKNOWN, 999, "unknown error")
 
 enum : int {
 #define SIM_ENUMERATOR(name, value, text) name = value,
   SIM_CUDA_ERRORS(SIM_ENUMERATOR)
 
-  CU_STREAM_NON_BLOCKING = 1,
+      CU_STREAM_NON_BLOCKING = 1,
   CU_STREAM_CAPTURE_MODE_GLOBAL = 0,
   CU_STREAM_CAPTURE_MODE_RELAXED = 2,
   CU_STREAM_CAPTURE_STATUS_NONE = 0,

@@ -36,7 +36,8 @@ RegionPtr accessible_region(uint64_t address, Access access, int code) {
   RegionPtr region = region_at(address);
   const char* why = nullptr;
   if (!region) {
-    why = is_device_address(address) ? "is outside every allocation and mapping" : "is neither device nor pinned memory";
+    why =
+        is_device_address(address) ? "is outside every allocation and mapping" : "is neither device nor pinned memory";
   } else if (!region->bytes) {
     why = "is a multicast address, which only multimem instructions may use";
   } else if (!permits(*region, access)) {
@@ -115,7 +116,8 @@ void check_range(uint64_t address, size_t size, Access access, int code) {
     size_t left = region->base + region->size - address;
     if (size <= left) return;
     if (region->kind != Region::Mapped) {
-      refuse(code, "pointer", "%zu bytes at %#" PRIx64 " pass the end of their allocation by %zu", size, address, size - left);
+      refuse(code, "pointer", "%zu bytes at %#" PRIx64 " pass the end of their allocation by %zu", size, address,
+             size - left);
     }
     address += left;
     size -= left;

@@ -17,13 +17,13 @@ struct Physical;
 struct Region {
   enum Kind { Allocated, Pooled, Pinned, Opened, Mapped } kind;
   uint64_t base = 0, size = 0;
-  int gpu = -1;                  // where the bytes are, unless it is multicast
-  char* bytes = nullptr;         // null if multicast
-  std::shared_ptr<void> holder;  // keeps bytes valid
-  bool live = true;              // Pooled: its stream is between the allocation and the free
-  bool in_graph = false;         // Pooled: a graph allocates it at each launch
-  int opens = 0;                 // Opened
-  DeviceSet readers, writers;    // Mapped and Opened
+  int gpu = -1;                        // where the bytes are, unless it is multicast
+  char* bytes = nullptr;               // null if multicast
+  std::shared_ptr<void> holder;        // keeps bytes valid
+  bool live = true;                    // Pooled: its stream is between the allocation and the free
+  bool in_graph = false;               // Pooled: a graph allocates it at each launch
+  int opens = 0;                       // Opened
+  DeviceSet readers, writers;          // Mapped and Opened
   std::shared_ptr<Shared> shared;      // Allocated, once exported, and Opened
   std::shared_ptr<Physical> physical;  // Mapped
   std::optional<Counted> counted;

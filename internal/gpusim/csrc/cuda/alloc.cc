@@ -39,7 +39,8 @@ RegionPtr allocation(uint64_t base, Region::Kind kind, Region::Kind or_kind) {
   RegionPtr region = region_at(base);
   if (!region || region->base != base || (region->kind != kind && region->kind != or_kind) ||
       (!region->counted && !region->in_graph)) {
-    refuse(CUDA_ERROR_INVALID_VALUE, "pointer", "%#" PRIx64 " is not the start of a live allocation of that kind", base);
+    refuse(CUDA_ERROR_INVALID_VALUE, "pointer", "%#" PRIx64 " is not the start of a live allocation of that kind",
+           base);
   }
   return region;
 }
@@ -203,7 +204,8 @@ SIM_EXPORT CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* address, CUipcMemHandle h
     require(address && flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     Ticket ticket = Ticket::read(&handle, Ticket::Memory);
     auto memory = ticket.open_ipc();
-    if (config().no_peer_access && ticket.gpu != config().gpus[current_device]) fail(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    if (config().no_peer_access && ticket.gpu != config().gpus[current_device])
+      fail(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     RegionPtr& region = opened_by_id[ticket.ref.id];
     if (!region) {
       region = add_region(Region::Opened, reserve_addresses(ticket.size, 256), ticket.size, "IPC memory");

@@ -1,4 +1,5 @@
 // Copies, fills, and stream operations on single values.
+#include <algorithm>
 #include <cinttypes>
 #include <cstring>
 
@@ -19,7 +20,8 @@ void enqueue_copy(uint64_t to, uint64_t from, size_t size, CUstream handle) {
   if (!to_pageable) check_range(to, size, writing, CUDA_ERROR_INVALID_VALUE);
   if (!from_pageable) check_range(from, size, reading, CUDA_ERROR_INVALID_VALUE);
   if (to != from && overlap(to, size, from, size)) {
-    refuse(CUDA_ERROR_INVALID_VALUE, "overlap", "%zu bytes at %#" PRIx64 " and at %#" PRIx64 " overlap", size, to, from);
+    refuse(CUDA_ERROR_INVALID_VALUE, "overlap", "%zu bytes at %#" PRIx64 " and at %#" PRIx64 " overlap", size, to,
+           from);
   }
   stream->enqueue({current_call, [=] {
                      if (to_pageable && from_pageable) {
@@ -105,7 +107,8 @@ CUresult wait_call(const char* symbol, CUstream handle, uint64_t address, T valu
     stream->enqueue({symbol, [=] {
                        T seen = __atomic_load_n(value_at<T>(address, access), __ATOMIC_SEQ_CST);
                        if (satisfies(seen, value, test)) return Step::Done;
-                       return BLOCKED("%" PRIu64 " at %#" PRIx64 ", which holds %" PRIu64, uint64_t{value}, address, uint64_t{seen});
+                       return BLOCKED("%" PRIu64 " at %#" PRIx64 ", which holds %" PRIu64, uint64_t{value}, address,
+                                      uint64_t{seen});
                      }});
   });
 }
@@ -116,7 +119,8 @@ SIM_EXPORT CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
   return driver_call(__func__, kContext, [&] { enqueue_copy(to, from, size, stream); });
 }
 
-SIM_EXPORT CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size, CUstream stream) {
+SIM_EXPORT CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                                      size_t size, CUstream stream) {
   return driver_call(__func__, kContext, [&] {
     if (!to_context || !from_context) fail(CUDA_ERROR_INVALID_CONTEXT);
     require(!size || (is_device_address(to) && is_device_address(from)));

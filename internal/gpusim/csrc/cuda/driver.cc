@@ -13,9 +13,7 @@ bool initialized = false;
 CUresult describe(CUresult code, const char** name, const char** text) {
   switch (code) {
 #define SIM_DESCRIBE(n, value, t) \
-  case value:                     \
-    *name = #n, *text = t;        \
-    return CUDA_SUCCESS;
+  case value: *name = #n, *text = t; return CUDA_SUCCESS;
     SIM_CUDA_ERRORS(SIM_DESCRIBE)
   }
   *name = *text = nullptr;

@@ -29,7 +29,8 @@ Task latest_record(const Event& event) {
 
 std::shared_ptr<Event> uncaptured_event(CUevent handle) {
   auto event = events.get(handle);
-  if (event->mark.capture) spoil(*event->mark.capture, CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
+  if (event->mark.capture)
+    spoil(*event->mark.capture, CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
   return event;
 }
 
@@ -57,8 +58,8 @@ SIM_EXPORT CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     auto event = events.get(handle);
     StreamPtr stream = usable_stream(stream_handle);
     if (event->device != stream->device) {
-      refuse(CUDA_ERROR_INVALID_HANDLE, "context", "the event is of device %d and the stream of device %d", event->device,
-             stream->device);
+      refuse(CUDA_ERROR_INVALID_HANDLE, "context", "the event is of device %d and the stream of device %d",
+             event->device, stream->device);
     }
     if (event->records && !stream->end.capture) {
       auto reach = [memory = event->records, issued = ++event->records->at<Records>().issued] {

@@ -16,7 +16,9 @@ Handles<CUgraphExec, Executable> executables("executable graph", CUDA_ERROR_INVA
 auto& captures = *new std::vector<std::shared_ptr<Capture>>;
 thread_local int thread_capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-bool is_capture_mode(int mode) { return mode >= CU_STREAM_CAPTURE_MODE_GLOBAL && mode <= CU_STREAM_CAPTURE_MODE_RELAXED; }
+bool is_capture_mode(int mode) {
+  return mode >= CU_STREAM_CAPTURE_MODE_GLOBAL && mode <= CU_STREAM_CAPTURE_MODE_RELAXED;
+}
 
 bool all_lead_to(const Graph& graph, const std::vector<size_t>& frontier) {
   std::vector<char> leads(graph.size());
@@ -44,7 +46,8 @@ Graph end_capture(Stream& stream) {
     spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread");
   }
   if (capture->spoiled) fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  if (!joined) spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a stream that joined has work that nothing waits for");
+  if (!joined)
+    spoil(*capture, CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a stream that joined has work that nothing waits for");
   return graph;
 }
 
@@ -106,7 +109,8 @@ SIM_EXPORT CUresult cuStreamIsCapturing(CUstream handle, int* status) {
     StreamPtr stream = find_stream(handle, current_device);
     for (auto& capture : captures) {
       for (StreamPtr& other : capture->streams) {
-        if (stream->legacy && other->blocking && other->device == stream->device) fail(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+        if (stream->legacy && other->blocking && other->device == stream->device)
+          fail(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
       }
     }
     Capture* capture = stream->end.capture.get();

@@ -1,4 +1,5 @@
 // Modules and kernel launches, on the PTX interpreter.
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
@@ -90,7 +91,8 @@ void write_log(const std::string& message, unsigned count, const int* options, v
 
 }  // namespace
 
-SIM_EXPORT CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count, int* options, void** values) {
+SIM_EXPORT CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count, int* options,
+                                       void** values) {
   return driver_call(__func__, kContext, [&] {
     require(handle && image && (!count || (options && values)));
     const char* text = static_cast<const char*>(image);
@@ -168,7 +170,8 @@ SIM_EXPORT CUresult cuFuncSetAttribute(CUfunction handle, int attribute, int val
   });
 }
 
-SIM_EXPORT CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction handle, int threads, size_t shared_bytes) {
+SIM_EXPORT CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction handle, int threads,
+                                                                size_t shared_bytes) {
   return driver_call(__func__, kContext, [&] {
     const ptx::Kernel& kernel = function_of(handle)->kernel;
     require(threads > 0);
@@ -178,7 +181,9 @@ SIM_EXPORT CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUf
   });
 }
 
-SIM_EXPORT CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream_handle, void** params, void** extra) {
+SIM_EXPORT CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                                   CUstream stream_handle, void** params, void** extra) {
   return driver_call(__func__, kContext, [&] {
     KernelRun run{function_of(handle), {}, {}, nullptr};
     const ptx::Kernel& kernel = run.function->kernel;
@@ -187,7 +192,8 @@ SIM_EXPORT CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned 
       refuse(CUDA_ERROR_INVALID_HANDLE, "context", "%s was loaded on device %d, and the stream is of device %d",
              kernel.name.c_str(), run.function->device, stream->device);
     }
-    require(!extra && (params || kernel.params.empty()) && shared_bytes <= unsigned(run.function->dynamic_shared_limit));
+    require(!extra && (params || kernel.params.empty()) &&
+            shared_bytes <= unsigned(run.function->dynamic_shared_limit));
     run.shape.grid = {grid_x, grid_y, grid_z};
     run.shape.block = {block_x, block_y, block_z};
     run.shape.dynamic_shared_bytes = shared_bytes;

@@ -38,13 +38,14 @@ Roster& roster_of(const Physical& multicast) {
 
 struct Team {
   std::shared_ptr<Shared> object;
-  std::map<uint32_t, PhysicalPtr> own;                // by binding: memory bound through this handle
+  std::map<uint32_t, PhysicalPtr> own;                 // by binding: memory bound through this handle
   std::map<uint32_t, std::shared_ptr<Shared>> opened;  // by binding: memory that kernels have reached
-  int slot = -1;                                      // a descriptor that locks one of the switch's slots
+  int slot = -1;                                       // a descriptor that locks one of the switch's slots
 
   // Releasing the object unbinds what is still bound.
   ~Team() {
-    for (auto& [index, memory] : own) object->at<Roster>(Physical::kHeaderBytes).binding[index].state = Binding::Unbound;
+    for (auto& [index, memory] : own)
+      object->at<Roster>(Physical::kHeaderBytes).binding[index].state = Binding::Unbound;
     if (slot >= 0) close(slot);
   }
 };
@@ -127,7 +128,8 @@ std::vector<char*> team_bytes(Physical& multicast, uint64_t offset, uint64_t& be
   return members;
 }
 
-SIM_EXPORT CUresult cuMulticastGetGranularity(size_t* granularity, const CUmulticastObjectProp* properties, int option) {
+SIM_EXPORT CUresult cuMulticastGetGranularity(size_t* granularity, const CUmulticastObjectProp* properties,
+                                              int option) {
   return driver_call(__func__, kInitialized, [&] {
     check_properties(properties);
     require(option == 0 || option == CU_MULTICAST_GRANULARITY_RECOMMENDED);
@@ -159,7 +161,9 @@ SIM_EXPORT CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CU
   });
 }
 
-SIM_EXPORT CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t offset, CUmemGenericAllocationHandle memory_handle, size_t memory_offset, size_t size, unsigned long long flags) {
+SIM_EXPORT CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t offset,
+                                       CUmemGenericAllocationHandle memory_handle, size_t memory_offset, size_t size,
+                                       unsigned long long flags) {
   return driver_call(__func__, kInitialized, [&] {
     PhysicalPtr multicast = allocation_handles.get(handle), memory = allocation_handles.get(memory_handle);
     Roster& roster = roster_of(*multicast);
@@ -192,7 +196,8 @@ SIM_EXPORT CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size
   });
 }
 
-SIM_EXPORT CUresult cuMulticastUnbind(CUmemGenericAllocationHandle handle, CUdevice device, size_t offset, size_t size) {
+SIM_EXPORT CUresult cuMulticastUnbind(CUmemGenericAllocationHandle handle, CUdevice device, size_t offset,
+                                      size_t size) {
   return driver_call(__func__, kInitialized | kReleases, [&] {
     PhysicalPtr multicast = allocation_handles.get(handle);
     Roster& roster = roster_of(*multicast);
@@ -206,7 +211,8 @@ SIM_EXPORT CUresult cuMulticastUnbind(CUmemGenericAllocationHandle handle, CUdev
       team.opened.clear();
       return;
     }
-    refuse(CUDA_ERROR_INVALID_VALUE, "pointer", "device %d has no binding of exactly %zu bytes at offset %zu", device, size, offset);
+    refuse(CUDA_ERROR_INVALID_VALUE, "pointer", "device %d has no binding of exactly %zu bytes at offset %zu", device,
+           size, offset);
   });
 }
 

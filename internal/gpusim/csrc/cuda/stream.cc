@@ -95,13 +95,15 @@ void Stream::wait_for(const Mark& mark) {
     end.node = submit(device, {"a wait for an event", nullptr}, before);
     return;
   }
-  if (mark.capture->ended) refuse(CUDA_ERROR_CAPTURED_EVENT, "capture", "the event belongs to a capture that has ended");
+  if (mark.capture->ended)
+    refuse(CUDA_ERROR_CAPTURED_EVENT, "capture", "the event belongs to a capture that has ended");
   if (legacy) spoil(*mark.capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream cannot join a capture");
   if (!end.capture) {
     end.capture = mark.capture;
     end.capture->streams.push_back(shared_from_this());
   }
-  if (end.capture != mark.capture) spoil(*end.capture, CUDA_ERROR_STREAM_CAPTURE_MERGE, "the event is another capture's");
+  if (end.capture != mark.capture)
+    spoil(*end.capture, CUDA_ERROR_STREAM_CAPTURE_MERGE, "the event is another capture's");
   end.frontier.insert(end.frontier.end(), mark.frontier.begin(), mark.frontier.end());
 }
 

@@ -33,8 +33,8 @@ struct Ticket {
   std::shared_ptr<Shared> open_ipc() const {
     if (ref.pid == getpid()) fail(CUDA_ERROR_INVALID_CONTEXT);
     if (gpu / kMaxDevices != config().host) {
-      refuse(CUDA_ERROR_INVALID_HANDLE, "topology", "an IPC handle from host %d is opened on host %d", gpu / kMaxDevices,
-             config().host);
+      refuse(CUDA_ERROR_INVALID_HANDLE, "topology", "an IPC handle from host %d is opened on host %d",
+             gpu / kMaxDevices, config().host);
     }
     auto memory = Shared::open(ref);
     if (!memory) fail(CUDA_ERROR_INVALID_HANDLE);

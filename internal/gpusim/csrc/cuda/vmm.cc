@@ -58,7 +58,8 @@ std::shared_ptr<Shared> import_descriptor(int fd) {
   require(memory != nullptr);
   int host = memory->at<Physical::Header>().host;
   if (host != config().host) {
-    refuse(CUDA_ERROR_INVALID_VALUE, "topology", "a descriptor from host %d cannot have reached host %d", host, config().host);
+    refuse(CUDA_ERROR_INVALID_VALUE, "topology", "a descriptor from host %d cannot have reached host %d", host,
+           config().host);
   }
   return memory;
 }
@@ -76,7 +77,8 @@ std::shared_ptr<Shared> import_fabric(const void* handle) {
 
 void check_granularity(const char* what, uint64_t value) {
   if (value % kGranularity) {
-    refuse(CUDA_ERROR_INVALID_VALUE, "granularity", "the %s, %" PRIu64 ", is not a multiple of %zu", what, value, kGranularity);
+    refuse(CUDA_ERROR_INVALID_VALUE, "granularity", "the %s, %" PRIu64 ", is not a multiple of %zu", what, value,
+           kGranularity);
   }
 }
 
@@ -110,7 +112,8 @@ RegionPtr map_physical(uint64_t base, size_t size, const PhysicalPtr& physical, 
   return region;
 }
 
-SIM_EXPORT CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocationProp* properties, int option) {
+SIM_EXPORT CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocationProp* properties,
+                                                  int option) {
   return driver_call(__func__, kInitialized, [&] {
     device_in(properties);
     require(option == 0 || option == 1);
@@ -118,7 +121,8 @@ SIM_EXPORT CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUm
   });
 }
 
-SIM_EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUmemAllocationProp* properties, unsigned long long flags) {
+SIM_EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
+                                const CUmemAllocationProp* properties, unsigned long long flags) {
   return driver_call(__func__, kInitialized, [&] {
     require(handle && flags == 0);
     int device = device_in(properties);
@@ -130,7 +134,8 @@ SIM_EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return driver_call(__func__, kInitialized | kReleases, [&] { allocation_handles.take(handle); });
 }
 
-SIM_EXPORT CUresult cuMemAddressReserve(CUdeviceptr* base, size_t size, size_t alignment, CUdeviceptr hint, unsigned long long flags) {
+SIM_EXPORT CUresult cuMemAddressReserve(CUdeviceptr* base, size_t size, size_t alignment, CUdeviceptr hint,
+                                        unsigned long long flags) {
   return driver_call(__func__, kInitialized, [&] {
     require_vmm();
     require(base && size && flags == 0 && !(alignment & (alignment - 1)));
@@ -147,13 +152,15 @@ SIM_EXPORT CUresult cuMemAddressFree(CUdeviceptr base, size_t size) {
     if (found == reservations.end() || found->second.size != size) {
       refuse(CUDA_ERROR_INVALID_VALUE, "pointer", "%zu bytes at %#llx are not exactly a reservation", size, base);
     }
-    if (any_mapping_in(base, size)) refuse(CUDA_ERROR_INVALID_VALUE, "order", "the range at %#llx is still mapped", base);
+    if (any_mapping_in(base, size))
+      refuse(CUDA_ERROR_INVALID_VALUE, "order", "the range at %#llx is still mapped", base);
     reservations.erase(found);
     release_addresses(base);
   });
 }
 
-SIM_EXPORT CUresult cuMemMap(CUdeviceptr base, size_t size, size_t offset, CUmemGenericAllocationHandle handle, unsigned long long flags) {
+SIM_EXPORT CUresult cuMemMap(CUdeviceptr base, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                             unsigned long long flags) {
   return driver_call(__func__, kInitialized, [&] {
     PhysicalPtr physical = allocation_handles.get(handle);
     require(size && flags == 0 && size <= physical->header().size);
@@ -196,7 +203,8 @@ SIM_EXPORT CUresult cuMemSetAccess(CUdeviceptr base, size_t size, const CUmemAcc
   });
 }
 
-SIM_EXPORT CUresult cuMemExportToShareableHandle(void* shareable, CUmemGenericAllocationHandle handle, int type, unsigned long long flags) {
+SIM_EXPORT CUresult cuMemExportToShareableHandle(void* shareable, CUmemGenericAllocationHandle handle, int type,
+                                                 unsigned long long flags) {
   return driver_call(__func__, kInitialized, [&] {
     PhysicalPtr physical = allocation_handles.get(handle);
     const Physical::Header& header = physical->header();

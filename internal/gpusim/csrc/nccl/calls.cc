@@ -60,15 +60,16 @@ void check_buffers(const Operation& op) {
   uint64_t own = comm.rank * block;
   bool in_place = op.send + (blocks.send > 1 ? own : 0) == op.recv + (blocks.recv > 1 ? own : 0);
   if (!in_place || s.kind == Kind::AlltoAll) {
-    refuse(ncclInvalidArgument, "overlap", "the buffers at %#" PRIx64 " and %#" PRIx64 " overlap in a way that is not in place",
-           op.send, op.recv);
+    refuse(ncclInvalidArgument, "overlap",
+           "the buffers at %#" PRIx64 " and %#" PRIx64 " overlap in a way that is not in place", op.send, op.recv);
   }
 }
 
 // Turns PreMulSum, and Avg of floats, into a factor and a sum.
 void resolve_operator(Operation& op) {
   Signature& s = op.signature;
-  check_argument(s.type < ncclFloat8e4m3 || config().sm >= 90, "FP8 reduction support begins with sm90 capable devices");
+  check_argument(s.type < ncclFloat8e4m3 || config().sm >= 90,
+                 "FP8 reduction support begins with sm90 capable devices");
   if (s.op == ncclAvg && is_float(s.type)) {
     op.scaled = true;
     reciprocal(s.type, op.comm->size, &op.scalar.bits);
@@ -84,7 +85,8 @@ void resolve_operator(Operation& op) {
 
 ncclResult_t data_call(Signature s, const void* send, void* recv, ncclComm_t handle, CUstream stream) {
   return nccl_call(name_of(s.kind), handle, kGrouped | kSticks, [&] {
-    Operation op{ready_comm(handle), nullptr, s, reinterpret_cast<uint64_t>(send), reinterpret_cast<uint64_t>(recv), false, {}};
+    Operation op{
+        ready_comm(handle), nullptr, s, reinterpret_cast<uint64_t>(send), reinterpret_cast<uint64_t>(recv), false, {}};
     const Comm& comm = *op.comm;
     if (comm.stopped || comm.finalized) refuse(ncclInvalidUsage, "order", "the communicator is revoked or finalized");
     bool has_peer = s.kind == Kind::Reduce || s.kind == Kind::Broadcast || s.kind >= Kind::Gather;
@@ -93,8 +95,8 @@ ncclResult_t data_call(Signature s, const void* send, void* recv, ncclComm_t han
     if (s.kind == Kind::AllReduce || s.kind == Kind::Reduce || s.kind == Kind::ReduceScatter) resolve_operator(op);
     use_driver([&] { op.stream = find_stream(stream, comm.device); });
     if (op.stream->device != comm.device) {
-      refuse(ncclInvalidArgument, "context", "the stream is of device %d, and the communicator of device %d", op.stream->device,
-             comm.device);
+      refuse(ncclInvalidArgument, "context", "the stream is of device %d, and the communicator of device %d",
+             op.stream->device, comm.device);
     }
     check_buffers(op);
     if (s.count || s.kind >= Kind::Send) add_to_group(std::move(op));
@@ -104,56 +106,69 @@ ncclResult_t data_call(Signature s, const void* send, void* recv, ncclComm_t han
 }  // namespace
 
 const char* name_of(Kind kind) {
-  static const char* const names[] = {"ncclAllReduce", "ncclReduce", "ncclBroadcast", "ncclAllGather", "ncclReduceScatter",
-                                      "ncclAlltoAll",  "ncclGather", "ncclScatter",   "ncclSend",      "ncclRecv"};
+  static const char* const names[] = {"ncclAllReduce",     "ncclReduce",   "ncclBroadcast", "ncclAllGather",
+                                      "ncclReduceScatter", "ncclAlltoAll", "ncclGather",    "ncclScatter",
+                                      "ncclSend",          "ncclRecv"};
   return names[kind];
 }
 
-SIM_EXPORT ncclResult_t ncclAllReduce(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclAllReduce(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                      ncclComm_t comm, CUstream stream) {
   return data_call({Kind::AllReduce, type, op, kNone, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclReduce(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclReduce(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                   int root, ncclComm_t comm, CUstream stream) {
   return data_call({Kind::Reduce, type, op, root, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclBroadcast(const void* send, void* recv, size_t count, ncclDataType_t type, int root, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclBroadcast(const void* send, void* recv, size_t count, ncclDataType_t type, int root,
+                                      ncclComm_t comm, CUstream stream) {
   return data_call({Kind::Broadcast, type, kNone, root, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclAllGather(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclAllGather(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
+                                      CUstream stream) {
   return data_call({Kind::AllGather, type, kNone, kNone, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclReduceScatter(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclReduceScatter(const void* send, void* recv, size_t count, ncclDataType_t type,
+                                          ncclRedOp_t op, ncclComm_t comm, CUstream stream) {
   return data_call({Kind::ReduceScatter, type, op, kNone, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclAlltoAll(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclAlltoAll(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
+                                     CUstream stream) {
   return data_call({Kind::AlltoAll, type, kNone, kNone, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclGather(const void* send, void* recv, size_t count, ncclDataType_t type, int root, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclGather(const void* send, void* recv, size_t count, ncclDataType_t type, int root,
+                                   ncclComm_t comm, CUstream stream) {
   return data_call({Kind::Gather, type, kNone, root, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclScatter(const void* send, void* recv, size_t count, ncclDataType_t type, int root, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclScatter(const void* send, void* recv, size_t count, ncclDataType_t type, int root,
+                                    ncclComm_t comm, CUstream stream) {
   return data_call({Kind::Scatter, type, kNone, root, count}, send, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                                 CUstream stream) {
   return data_call({Kind::Send, type, kNone, peer, count}, send, nullptr, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclRecv(void* recv, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, CUstream stream) {
+SIM_EXPORT ncclResult_t ncclRecv(void* recv, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                                 CUstream stream) {
   return data_call({Kind::Recv, type, kNone, peer, count}, nullptr, recv, comm, stream);
 }
 
-SIM_EXPORT ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* value, ncclDataType_t type, int residence, ncclComm_t handle) {
+SIM_EXPORT ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* value, ncclDataType_t type, int residence,
+                                                 ncclComm_t handle) {
   return nccl_call(__func__, handle, 0, [&] {
     CommPtr comm = ready_comm(handle);
     check_type(type);
-    check_argument(op && value && (residence == ncclScalarDevice || residence == ncclScalarHostImmediate), "invalid scalar");
+    check_argument(op && value && (residence == ncclScalarDevice || residence == ncclScalarHostImmediate),
+                   "invalid scalar");
     Scalar scalar{type, 0, 0};
     uint64_t address = reinterpret_cast<uint64_t>(value);
     if (residence == ncclScalarDevice) {

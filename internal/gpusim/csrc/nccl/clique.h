@@ -68,7 +68,9 @@ class Clique {
   uint64_t id() const { return memory_->ref().id; }
 
   Member& member(int rank) const { return memory_->at<Member>(kHeaderBytes + rank * sizeof(Member)); }
-  Channel& channel(int from, int to) const { return memory_->at<Channel>(channels_ + (from * n_ + to) * sizeof(Channel)); }
+  Channel& channel(int from, int to) const {
+    return memory_->at<Channel>(channels_ + (from * n_ + to) * sizeof(Channel));
+  }
   char* slot(int rank, uint64_t round) const { return memory_->data() + slots_ + (2 * rank + round % 2) * kSlotBytes; }
   char* piece(int from, int to, uint64_t number) const {
     return memory_->data() + pieces_ + (2 * (from * n_ + to) + number % 2) * Channel::kPieceBytes;

@@ -87,8 +87,8 @@ void cancel_job(Comm& comm);
 ncclResult_t observe(Comm& comm);
 
 enum : unsigned {
-  kGrouped = 16,      // is a group of one call unless a group is open, and its failure fails the group
-  kSticks = 32,       // its failure is a non-blocking communicator's error for good
+  kGrouped = 16,        // is a group of one call unless a group is open, and its failure fails the group
+  kSticks = 32,         // its failure is a non-blocking communicator's error for good
   kHidesProgress = 64,  // gives ncclSuccess in place of ncclInProgress
 };
 

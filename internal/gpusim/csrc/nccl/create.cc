@@ -32,9 +32,11 @@ bool blocking_in(const ncclConfig_t* settings, bool inherited) {
                    "ncclConfig_t argument not initialized via NCCL_CONFIG_INITIALIZER");
     int least = settings->minCTAs, most = settings->maxCTAs;
     auto is_flag = [](int v) { return v == INT_MIN || v == 0 || v == 1; };
-    check_argument(is_flag(settings->blocking) && is_flag(settings->splitShare), "blocking and splitShare must be 0 or 1");
+    check_argument(is_flag(settings->blocking) && is_flag(settings->splitShare),
+                   "blocking and splitShare must be 0 or 1");
     check_argument(settings->cgaClusterSize == INT_MIN || settings->cgaClusterSize >= 0, "cgaClusterSize is negative");
-    check_argument((least == INT_MIN || least > 0) && (most == INT_MIN || most > 0) && least <= most, "invalid minCTAs or maxCTAs");
+    check_argument((least == INT_MIN || least > 0) && (most == INT_MIN || most > 0) && least <= most,
+                   "invalid minCTAs or maxCTAs");
     blocking = settings->blocking != 0;
   }
   return is_set("NCCL_COMM_BLOCKING", "1") || (blocking && !is_set("NCCL_COMM_BLOCKING", "0"));
@@ -43,7 +45,8 @@ bool blocking_in(const ncclConfig_t* settings, bool inherited) {
 void enter(Comm& comm, const Shared::Ref& place) {
   auto memory = Shared::open(place);
   if (!memory) fail(ncclSystemError, "cannot reach the process that made the unique id, or the id has been used");
-  if (!Clique::agree_on_size(*memory, comm.size)) refuse(ncclInvalidUsage, "mismatch", "ranks disagree on their number");
+  if (!Clique::agree_on_size(*memory, comm.size))
+    refuse(ncclInvalidUsage, "mismatch", "ranks disagree on their number");
   if (!comm.clique.attach(memory, comm.size)) fail(ncclSystemError, "cannot map shared memory");
   Member& self = comm.self();
   if (self.claimed.exchange(1)) {
@@ -65,7 +68,8 @@ void check_members(const Comm& comm) {
   for (int a = 0; a < comm.size; a++) {
     const Member& one = comm.clique.member(a);
     if (one.version != config().nccl) {
-      refuse(ncclInvalidUsage, "mismatch", "rank %d runs NCCL %d and rank %d runs %d", a, one.version, comm.rank, config().nccl);
+      refuse(ncclInvalidUsage, "mismatch", "rank %d runs NCCL %d and rank %d runs %d", a, one.version, comm.rank,
+             config().nccl);
     }
     for (int b = 0; b < a && !may_share; b++) {
       const Member& other = comm.clique.member(b);
@@ -78,7 +82,8 @@ void check_members(const Comm& comm) {
 
 std::shared_ptr<Household> household_of(uint64_t clique) {
   static auto& households = *new std::map<uint64_t, std::weak_ptr<Household>>;
-  for (auto it = households.begin(); it != households.end();) it = it->second.expired() ? households.erase(it) : std::next(it);
+  for (auto it = households.begin(); it != households.end();)
+    it = it->second.expired() ? households.erase(it) : std::next(it);
   auto household = households[clique].lock();
   if (!household) households[clique] = household = std::make_shared<Household>();
   return household;
@@ -178,7 +183,8 @@ void derive(const CommPtr& parent, Board board, int color, int key, std::set<int
 
 void check_idle(const Comm& parent) {
   const NodePtr& last = parent.kernels->last;
-  if (last && !last->done && !parent.stopped) refuse(ncclInvalidUsage, "order", "the parent has operations outstanding");
+  if (last && !last->done && !parent.stopped)
+    refuse(ncclInvalidUsage, "order", "the parent has operations outstanding");
 }
 
 }  // namespace
@@ -199,7 +205,8 @@ Task exchange(CommPtr comm, Board board, Notice::Entry entry, std::set<int> abse
       notice(comm->rank).entries[number % 2] = entry;
       notice(comm->rank).posted = number;
     }
-    Step step = all_ranks(*comm, "make this call", [&](int r) { return absent.count(r) || notice(r).posted >= number; });
+    Step step =
+        all_ranks(*comm, "make this call", [&](int r) { return absent.count(r) || notice(r).posted >= number; });
     if (step != Step::Done) return step;
     std::vector<Notice::Entry> entries(comm->size, {NCCL_SPLIT_NOCOLOR, 0, {}});
     for (int r = 0; r < comm->size; r++) {
@@ -246,8 +253,10 @@ SIM_EXPORT ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueI
   return result;
 }
 
-SIM_EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t* settings) {
-  return nccl_call(__func__, nullptr, kGrouped, [&] { init_rank(comm, size, place_in(id), rank, runtime_device(), settings); });
+SIM_EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+                                               ncclConfig_t* settings) {
+  return nccl_call(__func__, nullptr, kGrouped,
+                   [&] { init_rank(comm, size, place_in(id), rank, runtime_device(), settings); });
 }
 
 SIM_EXPORT ncclResult_t ncclCommInitAll(ncclComm_t* handles, int size, const int* ordinals) {
@@ -266,7 +275,8 @@ SIM_EXPORT ncclResult_t ncclCommInitAll(ncclComm_t* handles, int size, const int
   });
 }
 
-SIM_EXPORT ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* child, ncclConfig_t* settings) {
+SIM_EXPORT ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* child,
+                                      ncclConfig_t* settings) {
   return nccl_call(__func__, handle, kGrouped | kHidesProgress, [&] {
     CommPtr parent = ready_comm(handle);
     check_idle(*parent);
@@ -274,7 +284,8 @@ SIM_EXPORT ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncc
   });
 }
 
-SIM_EXPORT ncclResult_t ncclCommShrink(ncclComm_t handle, int* excluded, int count, ncclComm_t* child, ncclConfig_t* settings, int flags) {
+SIM_EXPORT ncclResult_t ncclCommShrink(ncclComm_t handle, int* excluded, int count, ncclComm_t* child,
+                                       ncclConfig_t* settings, int flags) {
   return nccl_call(__func__, handle, kGrouped | kHidesProgress, [&] {
     CommPtr parent = comms.get(handle);
     if (flags & NCCL_SHRINK_ABORT) {

@@ -79,7 +79,9 @@ void add_connection(Job& job, const Operation& op) {
   auto* theirs = sends ? &channel.receiver_connected : &channel.sender_connected;
   if (s.peer == comm.rank || mine->exchange(1)) return;
   job.setups.push_back({op.comm, [theirs, sends, peer = s.peer] {
-                          return *theirs ? Step::Done : BLOCKED("rank %d to call its first %s", peer, sends ? "ncclRecv" : "ncclSend");
+                          return *theirs
+                                     ? Step::Done
+                                     : BLOCKED("rank %d to call its first %s", peer, sends ? "ncclRecv" : "ncclSend");
                         }});
 }
 
@@ -90,7 +92,9 @@ void check_self_sends(const std::vector<Operation>& operations) {
     balance[op.comm.get()] += (op.signature.kind == Signature::Send) - (op.signature.kind == Signature::Recv);
   }
   for (auto [comm, excess] : balance) {
-    if (excess) refuse(ncclInvalidUsage, "group", "rank %d's sends to itself and receives from itself do not pair up", comm->rank);
+    if (excess)
+      refuse(ncclInvalidUsage, "group", "rank %d's sends to itself and receives from itself do not pair up",
+             comm->rank);
   }
 }
 
@@ -176,7 +180,8 @@ ncclResult_t run(const std::shared_ptr<Job>& job, std::vector<Teardown>& teardow
   }
   for (Teardown& teardown : teardowns) teardown.complete();
   if (job->comms.empty()) return ncclSuccess;
-  if (!job->operations.empty() && std::any_of(job->setups.begin(), job->setups.end(), [](Setup& s) { return s.is_init; })) {
+  if (!job->operations.empty() &&
+      std::any_of(job->setups.begin(), job->setups.end(), [](Setup& s) { return s.is_init; })) {
     refuse(ncclInvalidUsage, "group", "a group mixes init with communication");
   }
   check_self_sends(job->operations);
@@ -213,7 +218,8 @@ ncclResult_t end_group() {
 }  // namespace
 
 void add_to_group(Operation operation) {
-  if (operation.comm->size == 1 && operation.signature.kind < Signature::Send) return launch(operation.comm, {operation});
+  if (operation.comm->size == 1 && operation.signature.kind < Signature::Send)
+    return launch(operation.comm, {operation});
   enrol(operation.comm);
   group.calls.operations.push_back(std::move(operation));
 }
@@ -288,7 +294,8 @@ SIM_EXPORT ncclResult_t ncclGroupEnd() {
   Lock lock;
   current_call = __func__;
   const auto& members = group.calls.comms;
-  ncclResult_t forced = injected_fault(__func__, members.empty() ? current_device : members[0]->device, ncclSystemError);
+  ncclResult_t forced =
+      injected_fault(__func__, members.empty() ? current_device : members[0]->device, ncclSystemError);
   if (!group.depth) {
     violation("group", "no group is open on this thread");
     set_last_error("ncclGroupEnd: not in a group call.");

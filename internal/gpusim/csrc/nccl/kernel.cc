@@ -50,7 +50,8 @@ class Transfer {
 
   // On hardware this hangs or gives wrong data.
   Step disagree(int rank, const Signature& theirs) {
-    mismatch_ = format("rank %d runs %s and rank %d runs %s", comm_.rank, describe(s_).c_str(), rank, describe(theirs).c_str());
+    mismatch_ =
+        format("rank %d runs %s and rank %d runs %s", comm_.rank, describe(s_).c_str(), rank, describe(theirs).c_str());
     violation("mismatch", mismatch_);
     return Step::Moved;
   }
@@ -123,7 +124,8 @@ class Transfer {
   void collect(uint64_t round, size_t at, size_t size) {
     auto from = [&](int rank) { return comm_.clique.slot(rank, round) + at; };
     if ((s_.kind == Kind::Reduce || s_.kind == Kind::Gather) && s_.peer != comm_.rank) return;
-    if (s_.kind == Kind::Broadcast || s_.kind == Kind::Scatter) return store(op_.recv + offset_, from(s_.peer), size, writing());
+    if (s_.kind == Kind::Broadcast || s_.kind == Kind::Scatter)
+      return store(op_.recv + offset_, from(s_.peer), size, writing());
     if (s_.op < 0) {
       for (int r = 0; r < comm_.size; r++) store(op_.recv + r * bytes_ + offset_, from(r), size, writing());
       return;

@@ -6,7 +6,7 @@
 namespace sim {
 namespace {
 
-ncclResult_t query(const char* symbol, ncclComm_t handle, int* value, int Comm::*field) {
+ncclResult_t query(const char* symbol, ncclComm_t handle, int* value, int Comm::* field) {
   return nccl_call(symbol, handle, 0, [&] {
     CommPtr comm = ready_comm(handle);
     check_argument(value, "the result's address is NULL");
@@ -72,11 +72,17 @@ void stop(Comm& comm) {
 
 }  // namespace
 
-SIM_EXPORT ncclResult_t ncclCommCount(const ncclComm_t comm, int* count) { return query(__func__, comm, count, &Comm::size); }
+SIM_EXPORT ncclResult_t ncclCommCount(const ncclComm_t comm, int* count) {
+  return query(__func__, comm, count, &Comm::size);
+}
 
-SIM_EXPORT ncclResult_t ncclCommUserRank(const ncclComm_t comm, int* rank) { return query(__func__, comm, rank, &Comm::rank); }
+SIM_EXPORT ncclResult_t ncclCommUserRank(const ncclComm_t comm, int* rank) {
+  return query(__func__, comm, rank, &Comm::rank);
+}
 
-SIM_EXPORT ncclResult_t ncclCommCuDevice(const ncclComm_t comm, int* device) { return query(__func__, comm, device, &Comm::device); }
+SIM_EXPORT ncclResult_t ncclCommCuDevice(const ncclComm_t comm, int* device) {
+  return query(__func__, comm, device, &Comm::device);
+}
 
 SIM_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
   return nccl_call(__func__, handle, 0, [&] {
@@ -118,7 +124,8 @@ SIM_EXPORT ncclResult_t ncclCommDestroy(ncclComm_t handle) {
     }
     CommPtr comm = ready_comm(handle);
     if (comm->open_group) refuse(ncclInvalidUsage, "group", "the open group has calls on this communicator");
-    if (!comm->registrations.empty() || !comm->windows.empty()) violation("order", "buffers or windows are still registered");
+    if (!comm->registrations.empty() || !comm->windows.empty())
+      violation("order", "buffers or windows are still registered");
     comms.take(handle);
     add_to_group(Teardown{[comm] { announce_leaving(*comm); }, [comm] { reclaim(comm); }});
   });

@@ -59,7 +59,8 @@ SIM_EXPORT ncclResult_t ncclCommDeregister(const ncclComm_t handle, void* regist
   return nccl_call(__func__, handle, kReleases, [&] { unregister(comms.get(handle)->registrations, registration); });
 }
 
-SIM_EXPORT ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t size, ncclWindow_t* window, int) {
+SIM_EXPORT ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, size_t size, ncclWindow_t* window,
+                                               int) {
   return nccl_call(__func__, handle, kGrouped | kHidesProgress, [&] {
     CommPtr comm = ready_comm(handle);
     check_argument(window && buffer && size, "invalid buffer or window");
@@ -68,10 +69,12 @@ SIM_EXPORT ncclResult_t ncclCommWindowRegister(ncclComm_t handle, void* buffer, 
     uint64_t base = reinterpret_cast<uint64_t>(buffer);
     check_range(base, size, {comm->device, true}, ncclInvalidArgument);
     if (region_at(base)->kind != Region::Mapped || base % NCCL_WIN_REQUIRED_ALIGNMENT) {
-      refuse(ncclInvalidArgument, "pointer", "a window needs aligned memory from ncclMemAlloc or cuMemCreate, unlike %p", buffer);
+      refuse(ncclInvalidArgument, "pointer",
+             "a window needs aligned memory from ncclMemAlloc or cuMemCreate, unlike %p", buffer);
     }
     add_to_group(Setup{comm, exchange(comm, kWindowBoard, {}, {}, [comm, window](const std::vector<Notice::Entry>&) {
-                         *window = reinterpret_cast<ncclWindow_t>(comm->windows.try_emplace(new_handle(), "window").first->first);
+                         *window = reinterpret_cast<ncclWindow_t>(
+                             comm->windows.try_emplace(new_handle(), "window").first->first);
                        })});
   });
 }
