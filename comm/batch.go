@@ -13,7 +13,8 @@ import (
 // Its sends and receives progress together, which is the portable way to
 // exchange data. No entry may use memory that another one writes. If it has
 // several collectives, every rank must batch the same ones in the same order.
-// On a GPU it is one NCCL group.
+// On a GPU it is one NCCL group, in which the collectives count as coming before
+// the sends and receives.
 //
 // Each method adds the Communicator's call of that name, and returns the batch.
 // Arguments are checked when the batch is started.

@@ -68,7 +68,10 @@ func (g *Group) form(ctx context.Context, name string, parent *core.Comm, open c
 // newComm makes a communicator that is aborted and closed with the group, even if making it fails.
 func (g *Group) newComm(ctx context.Context, name string, id uint64, ranks []int, parent *core.Comm, open core.Opener) (*core.Comm, error) {
 	j := g.job
-	c := core.New(core.Config{Team: j.node.NewTeam(id, ranks), Timeout: j.Timeout, Check: j.check, Debug: j.debug, OnAbort: g.spreadAbort})
+	c := core.New(core.Config{
+		Team: j.node.NewTeam(id, ranks), Timeout: j.Timeout, Check: j.check, Debug: j.debug,
+		Launches: &j.launches, OnAbort: g.spreadAbort,
+	})
 	j.mu.Lock()
 	g.comms = append(g.comms, c)
 	closed, aborted := g.closed, g.aborted

@@ -20,8 +20,9 @@ import (
 // job is what one rank's groups share. Its connections close with the last of them.
 type job struct {
 	settings
-	node    *control.Node
-	backend backend.Backend
+	node     *control.Node
+	backend  backend.Backend
+	launches core.Launches
 
 	mu     sync.Mutex // also guards the groups' own changing fields
 	groups map[*Group]bool

@@ -42,6 +42,8 @@ type Config struct {
 	Check   bool
 	Debug   bool
 
+	// Launches is shared by all communicators of the rank.
+	Launches *Launches
 	// OnAbort is called once, from any goroutine, when any rank aborts.
 	OnAbort func(Abort)
 }
@@ -54,6 +56,7 @@ type state struct {
 	checking   bool
 	debug      bool
 	onAbort    func(Abort)
+	launches   *Launches
 
 	// These are set while the communicator is made, under mu.
 	engine engine.Engine
@@ -70,6 +73,7 @@ type state struct {
 	mu          sync.Mutex
 	accelerator engine.Runner
 	seq         uint64 // of the last collective issued; making the communicator is the first
+	launched    uint64 // how many of them use the GPU
 	finished    record // the last collective that succeeded
 	refusals    [2]record
 	collectives lane
@@ -93,7 +97,7 @@ func New(config Config) *Comm {
 	return &Comm{s: &state{
 		team: config.Team, rank: config.Team.Rank(), size: len(config.Team.Members()),
 		timeout: config.Timeout, checking: config.Check, debug: config.Debug, onAbort: config.OnAbort,
-		traits: engine.Traits{Device: -1}, transfers: map[int]*[2]lane{},
+		traits: engine.Traits{Device: -1}, transfers: map[int]*[2]lane{}, launches: config.Launches,
 	}}
 }
 

@@ -1,12 +1,12 @@
 package core
 
 import (
+	"context"
 	"errors"
-	"runtime"
 	"slices"
-	"time"
 
 	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/bind/poll"
 )
 
 // events order a request with the caller's work on GPUs. A request keeps them for its next use.
@@ -78,34 +78,44 @@ func (r *request) fenceOn(device int, stream *cudart.Stream) error {
 	return f.event.Record(stream)
 }
 
-// waitForEvents is how an engine on the host waits for the caller's streams.
+// waitForEvents waits on the host for the caller's streams.
 func (r *request) waitForEvents() error {
 	for _, event := range r.events.after {
-		for tries := 0; ; tries++ {
+		tries := 0
+		err := poll.Until(context.Background(), func() (bool, error) {
 			done, err := event.Query()
-			if err != nil {
-				return err
+			if tries++; !done && err == nil && tries%16 == 0 {
+				err = r.Poll(awaiting(-1))
 			}
-			if done {
-				break
-			}
-			if tries < 100 {
-				runtime.Gosched()
-				continue
-			}
-			if err := r.Poll(awaiting(-1)); err != nil {
-				return err
-			}
-			time.Sleep(min(time.Duration(tries-99)*10*time.Microsecond, 5*time.Millisecond))
+			return done, err
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// takeGPU waits for the request's turn on the GPU, and orders it after the last Enqueue.
+// takeGPU waits for the request's turn on the GPU.
 func (r *request) takeGPU() error {
-	if err := r.await(&r.gpuTurn); err != nil || r.s.enqueued == nil {
+	if err := r.await(&r.gpuTurn); err != nil {
 		return err
+	}
+	if err := r.awaitLaunches(); err != nil {
+		return err
+	}
+	if err := r.followEnqueued(); err != nil || r.mode != blocking {
+		return err
+	}
+	// What is on a stream cannot be taken back, so a call that left this wait to
+	// the GPU could not return, even if cancelled, before the caller's stream did.
+	return r.waitForEvents()
+}
+
+// followEnqueued orders the request after the last Enqueue.
+func (r *request) followEnqueued() error {
+	if r.s.enqueued == nil {
+		return nil
 	}
 	if r.mode != enqueued {
 		r.events.after = append(r.events.after, r.s.enqueued)
@@ -157,6 +167,7 @@ func (r *request) Queued(stream *cudart.Stream) (err error) {
 		return err
 	}
 	r.events.final = false
+	r.place.pass()
 	r.work.mu.Lock()
 	r.work.event = r.events.complete
 	r.work.mu.Unlock()

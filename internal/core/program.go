@@ -27,29 +27,37 @@ type program struct {
 // maxSteps bounds how many steps gather before they are run.
 const maxSteps = 512
 
-// lower runs the request's collectives and local copies, and on a GPU its transfers.
+// lower runs the request's local copies, its collectives, and then on a GPU its
+// transfers. All that needs no staging goes in one group.
 func (p *program) lower(transfers []engine.Op) error {
 	for i := range p.local {
 		p.copy(p.local[i].Recv, p.local[i].Send)
 	}
-	p.addTransfers(transfers)
 	staged := p.mark.Flags&engine.Staged != 0
 	for i := range p.ops {
 		p.collective(&p.ops[i], staged)
 	}
-	p.endGroup()
 	for i := range p.bundles {
+		p.endGroup()
 		p.coalesce(&p.bundles[i], staged)
 	}
-	if staged {
-		for i := range p.fast {
-			p.stage(&p.fast[i])
-		}
-	} else if len(p.fast) > 0 && p.flush() == nil {
-		p.events.final = true
+	if len(p.fast) > 0 {
+		p.endGroup()
+		p.accelerate(staged, len(transfers) == 0)
+	}
+	p.addTransfers(transfers)
+	p.endGroup()
+	return p.finish()
+}
+
+func (p *program) accelerate(staged, last bool) {
+	for i := 0; staged && i < len(p.fast); i++ {
+		p.stage(&p.fast[i])
+	}
+	if !staged && p.flush() == nil {
+		p.events.final = last
 		p.err = p.s.accelerator.Run(p.request, p.fast)
 	}
-	return p.finish()
 }
 
 func (p *program) collective(op *engine.Op, staged bool) {

@@ -34,6 +34,7 @@ type request struct {
 	turn    turn   // among collectives
 	gpuTurn turn   // among all calls, on a GPU
 	turns   []turn // of each transfer
+	place   launch
 
 	agreed  bool // whether marks were compared
 	barrier [1]engine.Op
@@ -105,7 +106,7 @@ func (c *Comm) admit(ctx context.Context, entries []Entry, mode mode) (*request,
 		r.joinTransferLanes()
 	}
 	if s.onGPU() && entries[0].Name < setup {
-		r.gpuTurn.join(s, &s.gpu)
+		r.joinGPU()
 	}
 	if r.seq != 1 {
 		s.history.add(r.summary(), r.bytes)
@@ -115,6 +116,21 @@ func (c *Comm) admit(ctx context.Context, entries []Entry, mode mode) (*request,
 		s.log("call", "call", r.describe(func(*record) bool { return true }))
 	}
 	return r, nil
+}
+
+// joinGPU orders the request with all others on the rank's GPU.
+func (r *request) joinGPU() {
+	s := r.s
+	r.gpuTurn.join(s, &s.gpu)
+	r.place = s.launches.join(r.mode)
+	if r.seq != 0 {
+		s.launched++
+	}
+	// NCCL makes some collectives of sends and receives. Two ranks that put a
+	// transfer on different sides of one would silently swap their data.
+	for i := 0; s.checking && i < len(r.transfers); i++ {
+		r.transfers[i].Mark.Hash = mix(r.transfers[i].Mark.Hash, s.launched) | 1
+	}
 }
 
 func (r *request) joinTransferLanes() {
@@ -193,6 +209,7 @@ func (r *request) release(succeeded bool) {
 	}
 	r.turn.pass()
 	r.gpuTurn.pass()
+	r.place.pass()
 	for i := range min(len(r.transfers), len(r.turns)) {
 		r.turns[i].pass()
 	}

@@ -1,0 +1,73 @@
+package core
+
+import (
+	"sync"
+	"time"
+)
+
+// Launches keeps one rank's started requests in the order issued, across its
+// communicators, until they are on the GPU. NCCL can deadlock if ranks launch
+// in different orders, and each such request runs on a goroutine of its own.
+//
+// Other calls wait for those started before them, but hold up nothing: a later
+// call that overtakes one comes from another goroutine, and was in no order.
+// The zero value is ready.
+type Launches struct {
+	mu   sync.Mutex
+	last chan struct{} // closed once all started requests have been launched
+}
+
+// launch is a request's place among them.
+type launch struct{ before, own chan struct{} }
+
+func (l *Launches) join(mode mode) launch {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	place := launch{before: l.last}
+	if mode == started {
+		place.own = make(chan struct{})
+		l.last = place.own
+	}
+	return place
+}
+
+// awaitLaunches waits for the requests started before r. They may be another
+// communicator's, and go on when r's breaks, so it polls.
+func (r *request) awaitLaunches() error {
+	if r.place.before == nil {
+		return nil
+	}
+	select {
+	case <-r.place.before:
+	default:
+		ticker := time.NewTicker(20 * time.Millisecond)
+		defer ticker.Stop()
+		for waiting := true; waiting; {
+			select {
+			case <-r.place.before:
+				waiting = false
+			case <-ticker.C:
+				if err := r.Poll(awaiting(-1)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	r.place.before = nil
+	return nil
+}
+
+// pass lets later requests launch, once the earlier ones have.
+func (l *launch) pass() {
+	switch before, own := l.before, l.own; {
+	case own == nil:
+	case before == nil:
+		close(own)
+	default:
+		go func() {
+			<-before
+			close(own)
+		}()
+	}
+	*l = launch{}
+}
