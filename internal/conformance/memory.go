@@ -1,0 +1,133 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/cudart"
+)
+
+const (
+	lineBytes  = 64
+	guardBytes = 64
+	guardValue = 0xa5
+)
+
+// pool is a rank's GPU memory. It is allocated once, since allocating and
+// freeing may wait for peers' kernels. The nil pool has nothing.
+type pool struct {
+	device int
+	memory *cudart.Memory
+	used   int
+}
+
+func (s *suite) newPool(size int) (*pool, error) {
+	device, ok := s.c.Device()
+	if !ok {
+		count, err := cudart.DeviceCount()
+		if err != nil {
+			return nil, err
+		}
+		device = s.me % count
+	}
+	memory, err := cudart.Alloc(device, buffer.Uint8, size)
+	if err != nil {
+		return nil, err
+	}
+	return &pool{device: device, memory: memory}, s.c.Barrier(s.ctx)
+}
+
+// take returns bytes that stay the caller's until reset. Past the end, it is a Buffer that calls refuse.
+func (p *pool) take(size int) buffer.Buffer {
+	from := p.used
+	p.used += (size + lineBytes - 1) / lineBytes * lineBytes
+	return p.memory.Buffer().Slice(from, from+size)
+}
+
+func (p *pool) reset() {
+	if p != nil {
+		p.used = 0
+	}
+}
+
+func (p *pool) close() error {
+	if p == nil {
+		return nil
+	}
+	return p.memory.Close()
+}
+
+// place returns a copy of image that starts on a cache line, on the GPU or the host.
+func (s *suite) place(image []byte, onGPU bool) (b buffer.Buffer, err error) {
+	if onGPU {
+		b = s.gpu.take(len(image))
+	} else {
+		b = buffer.Of(make([]byte, len(image)+lineBytes))
+		from := int(-b.Addr() % lineBytes)
+		b = b.Slice(from, from+len(image))
+	}
+	return b, cudart.Copy(s.ctx, b, buffer.Of(image))
+}
+
+// onGPU says where a buffer goes. With mixed memory, a coin decides.
+func (s *suite) onGPU(coin int) bool { return s.Memory == Device || s.Memory == Mixed && coin%2 == 1 }
+
+func read(ctx context.Context, b buffer.Buffer) ([]byte, error) {
+	if _, onGPU := b.Device(); !onGPU {
+		return buffer.Elements[byte](b)
+	}
+	got := make([]byte, b.Len())
+	return got, cudart.Copy(ctx, buffer.Of(got), b)
+}
+
+// region is memory with buffers in it and guards around them. Every byte of it is checked.
+type region struct {
+	memory  buffer.Buffer
+	image   []byte // what it holds first and, once placed, what it must hold in the end
+	outputs []output
+}
+
+// output is a result, and its place in a region.
+type output struct {
+	*outcome
+	at int
+}
+
+// reserve makes room for a buffer that starts skew bytes past a multiple of the largest element.
+func (r *region) reserve(size, skew int) (at int) {
+	const largest = 16
+	at = (max(len(r.image), guardBytes)+largest-1)/largest*largest + skew
+	r.image = append(r.image, bytes.Repeat([]byte{guardValue}, at+size+guardBytes-len(r.image))...)
+	return at
+}
+
+func (r *region) view(t buffer.DType, at, size int) buffer.Buffer {
+	b, _ := r.memory.Slice(at, at+size).As(t) // a failure gives a Buffer that the call refuses
+	return b
+}
+
+func (r *region) verify(ctx context.Context, backend string) error {
+	got, err := read(ctx, r.memory)
+	if err != nil || bytes.Equal(got, r.image) {
+		return err
+	}
+	for i, o := range r.outputs {
+		lane, tolerance := o.lane(), o.tolerance(backend)
+		for at := o.at; at < o.at+len(o.out); at += lane {
+			g, w := got[at:at+lane], r.image[at:at+lane]
+			if !bytes.Equal(g, w) && !o.accepts(g, w, tolerance) {
+				return fmt.Errorf("element %d of output %d (%d %v) has the bits %#x, want %#x",
+					(at-o.at)/o.t.Size(), i, len(o.out)/o.t.Size(), o.t, load(g), load(w))
+			}
+			copy(w, g)
+		}
+	}
+	for at := range got {
+		if got[at] != r.image[at] {
+			return fmt.Errorf("byte %d of %d, an input or a guard, changed from %#x to %#x", at, len(got), r.image[at], got[at])
+		}
+	}
+	return nil
+}
