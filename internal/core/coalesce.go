@@ -39,7 +39,7 @@ func (p *program) coalesceType(b *bundle, op engine.Op, first int, staged bool) 
 		return
 	}
 	capacity := min(p.s.traits.BucketBytes, area.Size())
-	if op.Kind.Reduces() && !p.s.reduces(&op) {
+	if op.Kind.Reduces() && !p.reduces(&op) {
 		capacity = min(capacity, area.Size()/2)
 	}
 	filled := 0

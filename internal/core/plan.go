@@ -266,7 +266,7 @@ func (r *request) route(op *engine.Op) error {
 			return err
 		}
 	}
-	if !s.reachable(op, op.Send) || !s.reachable(op, op.Recv) || !supported && !s.rewritable(op) {
+	if !s.reachable(op, op.Send) || !s.reachable(op, op.Recv) || !supported && !r.program.rewritable(op) {
 		r.mark.Flags |= engine.Staged
 	}
 	return nil
@@ -277,7 +277,7 @@ func (r *request) enqueueable(op *engine.Op) error {
 	switch {
 	case op.Send.OnHost() && op.Send.Size() > 0 || op.Recv.OnHost() && op.Recv.Size() > 0:
 		return fault.Argument("a buffer is in host memory, want GPU memory for Enqueue")
-	case op.Kind.Reduces() && !r.s.reduces(op):
+	case op.Kind.Reduces() && !r.program.reduces(op):
 		return fault.Unsupported("%v of %v is reduced on the host, which Enqueue cannot wait for; use Start", op.Reduce, op.Type)
 	}
 	return nil

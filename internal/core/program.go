@@ -79,8 +79,8 @@ func (p *program) barrier() {
 	if p.agreed && !p.s.onGPU() {
 		return
 	}
-	if p.probe = (engine.Op{Kind: engine.Barrier}); p.s.engine.Supports(&p.probe) {
-		p.add(p.probe)
+	if op := (engine.Op{Kind: engine.Barrier}); p.supports(op) {
+		p.add(op)
 		return
 	}
 	area := p.area()
@@ -96,7 +96,7 @@ func (p *program) add(op engine.Op) {
 	if p.err != nil || empty && op.Kind != engine.Barrier && op.Kind != engine.AllToAllV {
 		return
 	}
-	if p.probe = op; !p.s.engine.Supports(&p.probe) {
+	if !p.supports(op) {
 		p.rewrite(&op)
 		return
 	}

@@ -8,24 +8,30 @@ import (
 
 // rewritable reports whether an op that the engine lacks comes to a group of
 // ops that it has, on the same memory.
-func (s *state) rewritable(op *engine.Op) bool {
+func (p *program) rewritable(op *engine.Op) bool {
 	switch op.Kind {
 	case engine.Gather, engine.Scatter, engine.AllToAll, engine.AllToAllV, engine.AllGatherV:
 		return !op.InPlace
 	case engine.ReduceScatterV:
-		return s.reduces(op)
+		return p.reduces(op)
 	}
 	return false
 }
 
 // reduces reports whether the engine can do the arithmetic of a reduction.
-func (s *state) reduces(op *engine.Op) bool {
+func (p *program) reduces(op *engine.Op) bool {
 	probe := engine.Op{Kind: op.Kind, Type: op.Type, Reduce: op.Reduce}
-	if s.engine.Supports(&probe) {
+	if p.supports(probe) {
 		return true
 	}
 	probe.Kind = engine.Reduce
-	return op.Kind == engine.ReduceScatterV && s.engine.Supports(&probe)
+	return op.Kind == engine.ReduceScatterV && p.supports(probe)
+}
+
+// supports asks the engine about an op, which would otherwise escape to the heap.
+func (p *program) supports(op engine.Op) bool {
+	p.probe = op
+	return p.s.engine.Supports(&p.probe)
 }
 
 // rewrite adds to the open group what a rewritable op comes to.

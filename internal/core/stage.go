@@ -21,7 +21,7 @@ func (p *program) stage(op *engine.Op) {
 		return
 	}
 	piece := engine.Op{Kind: op.Kind, Type: op.Type, Reduce: op.Reduce, Algorithm: op.Algorithm, Peer: op.Peer}
-	if p.probe = piece; !p.s.engine.Supports(&p.probe) {
+	if !p.supports(piece) {
 		piece.Algorithm = engine.Auto
 	}
 	switch op.Kind {
@@ -102,7 +102,7 @@ func (p *program) stageBlocks(op *engine.Op, piece engine.Op, in, out view.View)
 	for at := 0; at < longest && p.err == nil; at += width {
 		piece.Send, piece.SendCounts = send.column(op.Type, at, width, in, func(block, packed view.View) { p.copy(packed, block) })
 		piece.Recv, piece.RecvCounts = recv.column(op.Type, at, width, out, nil)
-		if op.Kind.Reduces() && !p.s.reduces(op) {
+		if op.Kind.Reduces() && !p.reduces(op) {
 			p.scatterAndFold(piece, out)
 		} else {
 			p.alone(piece)
@@ -128,7 +128,7 @@ func (p *program) largest(value int) int {
 // staging area. If the engine lacks its arithmetic, data fits the first half.
 func (p *program) inArea(op engine.Op, data view.View) {
 	_, takes := p.roles(&op)
-	if op.Kind == engine.Broadcast || p.s.reduces(&op) {
+	if op.Kind == engine.Broadcast || p.reduces(&op) {
 		op.Send, op.Recv = data, onlyIf(takes || op.Kind == engine.Broadcast, data)
 		p.alone(op)
 		return
