@@ -1,0 +1,148 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/perf"
+	"github.com/goccl/goccl/internal/reduce"
+)
+
+// run is one rank of goccl bench. Rank 0 prints, and reports what all have found.
+func (s *sweep) run(ctx context.Context, world *group.Group) error {
+	c := world.Global()
+	r := &report{Collective: s.spec.Collective.String(), Backend: c.Backend(), Algorithm: s.spec.Algorithm.String(), Symmetric: s.symmetric, out: io.Discard}
+	var err error
+	if c.Rank() == 0 {
+		r.out, err = os.Stdout, s.check(c)
+	}
+	if agreed := c.Agree(ctx, err); agreed != nil && (c.Rank() == 0 || c.Err() != nil) {
+		return cmp.Or(err, agreed)
+	} else if agreed != nil {
+		return nil // rank 0 says it once
+	}
+	if r.Ranks, err = describeRanks(ctx, c); err != nil {
+		return err
+	}
+	rig, err := perf.NewRig(ctx, c, perf.Memory{Bytes: perf.Room(slices.Max(s.sizes), s.spec.Batch), Symmetric: s.symmetric})
+	if err != nil {
+		return err
+	}
+	defer rig.Close()
+
+	r.printHead(s)
+	for _, spec := range s.specs(c.Size()) {
+		row, err := s.measure(ctx, c, rig, spec)
+		if err != nil {
+			return err
+		}
+		r.add(row)
+	}
+	r.printFoot()
+	if c.Rank() != 0 {
+		return nil
+	}
+	if r.OutOfBounds > 0 {
+		err = fmt.Errorf("%d elements were wrong", r.OutOfBounds)
+	}
+	return errors.Join(err, r.write(s.json, s.svg))
+}
+
+// check finds, before any time is spent, what would go wrong later.
+func (s *sweep) check(c *comm.Communicator) error {
+	if s.root >= c.Size() {
+		return fault.Argument("-r is %d, want 0 to %d", s.root, c.Size()-1)
+	}
+	if _, gpu := c.Device(); !gpu && s.spec.Replays > 0 {
+		return fault.Argument("-G is %d, want 0 on the %s backend, which has no graphs", s.spec.Replays, c.Backend())
+	}
+	for _, path := range []string{s.json, s.svg} {
+		if path == "" {
+			continue
+		}
+		_, missing := os.Stat(path)
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+		if err != nil {
+			return err
+		}
+		if file.Close(); missing != nil {
+			os.Remove(path)
+		}
+	}
+	return nil
+}
+
+func (s *sweep) specs(ranks int) (specs []perf.Spec) {
+	spec := s.spec
+	for _, spec.Type = range s.types {
+		for _, spec.Op = range s.ops {
+			for spec.Root = range ranks {
+				wanted := spec.Root == max(s.root, 0) || s.root < 0 && spec.Collective.Rooted()
+				if !wanted || !reduce.Valid(spec.Type, spec.Op) {
+					continue
+				}
+				for _, spec.Bytes = range s.sizes {
+					specs = append(specs, spec)
+				}
+			}
+		}
+	}
+	return specs
+}
+
+func (s *sweep) measure(ctx context.Context, c *comm.Communicator, rig *perf.Rig, spec perf.Spec) (row, error) {
+	r := row{Type: typeName(spec.Type), Op: "none", Root: -1}
+	r.Count, r.Size = spec.Collective.Count(spec.Type, spec.Bytes, c.Size())
+	if spec.Collective.Reduces() {
+		r.Op = opName(spec.Op)
+	}
+	if spec.Collective.Rooted() {
+		r.Root = spec.Root
+	}
+	for _, figures := range []*perf.Figures{&r.OutOfPlace, &r.InPlace} {
+		var err error
+		spec.InPlace = figures == &r.InPlace
+		*figures, err = rig.Case(spec).Measure(ctx, s.method)
+		if _, gpu := c.Device(); errors.Is(err, errors.ErrUnsupported) && gpu && !spec.Blocking && spec.Replays == 0 {
+			// What is reduced on the host cannot be enqueued.
+			spec.Blocking = true
+			*figures, err = rig.Case(spec).Measure(ctx, s.method)
+		}
+		if err != nil {
+			return r, err
+		}
+	}
+	return r, nil
+}
+
+// describeRanks returns a line about each rank.
+func describeRanks(ctx context.Context, c *comm.Communicator) ([]string, error) {
+	const width = 256
+	host, _ := os.Hostname() // only a label
+	text := fmt.Sprintf("Pid %7d on %s", os.Getpid(), host)
+	if device, ok := c.Device(); ok {
+		name, _ := cudart.Device(device).Name()
+		text += fmt.Sprintf(" device %2d %s", device, name)
+	}
+	all := make([]byte, width*c.Size())
+	copy(all[width*c.Rank():][:width], text)
+	if err := c.AllGatherInPlace(ctx, buffer.Of(all)); err != nil {
+		return nil, err
+	}
+	var lines []string
+	for line := range slices.Chunk(all, width) {
+		lines = append(lines, string(bytes.TrimRight(line, "\x00")))
+	}
+	return lines, nil
+}
