@@ -1,0 +1,166 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/goccl/goccl/internal/spawn"
+)
+
+// contender is a program to measure, and what it has shown.
+type contender struct {
+	name    string
+	run     func(cases []string) (output []byte, err error)
+	version string
+	times   map[string][]float64 // by case, one for each round
+}
+
+func (c *contender) median(name string) float64 {
+	return stat.Quantile(0.5, stat.Empirical, slices.Sorted(slices.Values(c.times[name])), nil)
+}
+
+// race runs the contenders in turn, round after round.
+func (s *session) race(cases []string, contenders ...*contender) error {
+	for round := range s.rounds {
+		for i := range contenders {
+			c := contenders[(i+round)%len(contenders)]
+			output, err := c.run(cases)
+			if err == nil {
+				err = c.read(string(output), cases)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w\n%s", c.name, err, output)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *contender) read(output string, cases []string) error {
+	if c.times == nil {
+		c.times = map[string][]float64{}
+	}
+	found := 0
+	for line := range strings.Lines(output) {
+		var name string
+		var micros float64
+		if version, ok := strings.CutPrefix(line, "version "); ok {
+			c.version = strings.Join(strings.Fields(version), " ")
+		} else if _, err := fmt.Sscanf(line, "time %s %g", &name, &micros); err == nil && slices.Contains(cases, name) {
+			c.times[name] = append(c.times[name], micros)
+			found++
+		}
+	}
+	if found != len(cases) {
+		return fmt.Errorf("it printed %d times, want %d", found, len(cases))
+	}
+	return nil
+}
+
+// program is what each rank of a contender runs, before the cases.
+type program struct {
+	name string
+	argv []string
+	env  []string
+}
+
+func worker(name, mode, backend string) program {
+	self, _ := os.Executable() // if it fails, so does running it
+	return program{name, []string{self, "worker", mode}, []string{"GOCCL_BACKEND=" + backend, "GOCCL_CHECK=on"}}
+}
+
+// prefix returns where a component is installed.
+func (s *session) prefix(name string) (string, error) {
+	prefix := filepath.Join(s.deps, name)
+	if _, err := os.Stat(filepath.Join(prefix, ".installed")); err != nil {
+		return "", skip("it needs scripts/deps " + name)
+	}
+	return prefix, nil
+}
+
+func (s *session) gloo(iface string) (program, error) {
+	prefix, err := s.prefix("torch")
+	return program{"Gloo", []string{filepath.Join(prefix, "bin", "python"), "-W", "ignore", filepath.Join(s.peers, "gloo.py")}, []string{"GLOO_SOCKET_IFNAME=" + iface}}, err
+}
+
+// compile builds a C peer, against a component's library if one is named.
+func (s *session) compile(source, component, library string) (string, error) {
+	binary := filepath.Join(s.work, component+"-peer")
+	args := []string{"-O2", "-o", binary, filepath.Join(s.peers, source), "-l" + library}
+	if component != "" {
+		prefix, err := s.prefix(component)
+		if err != nil {
+			return "", err
+		}
+		args = append(args, "-I"+prefix+"/include", "-L"+prefix+"/lib", "-Wl,-rpath,"+prefix+"/lib", "-Wl,--allow-shlib-undefined")
+	}
+	if output, err := exec.CommandContext(s.ctx, "cc", args...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("compiling %s: %w\n%s", source, err, output)
+	}
+	return binary, nil
+}
+
+// local runs a program's ranks on this machine. If bind is set, each has cores of its own.
+func (s *session) local(p program, ranks int, bind bool) *contender {
+	return &contender{name: p.name, run: func(cases []string) ([]byte, error) {
+		var output, errs bytes.Buffer
+		job := spawn.Job{Program: p.argv[0], Args: slices.Concat(p.argv[1:], cases), Env: p.env, Ranks: ranks, Bind: bind, Untagged: true}
+		err := spawn.Run(s.ctx, job, spawn.Streams{Out: &output, Err: &errs})
+		return append(output.Bytes(), errs.Bytes()...), err
+	}}
+}
+
+// mpi runs the MPI peer under a library's own launcher, with the given flags.
+func (s *session) mpi(name, component string, ranks int, flags ...string) (*contender, error) {
+	binary, err := s.compile("mpi.c", component, "mpi")
+	if err != nil {
+		return nil, err
+	}
+	return &contender{name: name, run: func(cases []string) ([]byte, error) {
+		args := slices.Concat(flags, []string{"-n", strconv.Itoa(ranks), binary}, cases)
+		cmd := exec.CommandContext(s.ctx, filepath.Join(s.deps, component, "bin", "mpiexec"), args...)
+		cmd.Env = append(os.Environ(), "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_btl=^tcp")
+		return cmd.CombinedOutput()
+	}}, nil
+}
+
+// across runs one rank in each network namespace.
+func (s *session) across(p program) *contender {
+	return &contender{name: p.name, run: func(cases []string) ([]byte, error) {
+		outputs, errs := make([][]byte, len(s.namespaces)), make([]error, len(s.namespaces))
+		var ranks sync.WaitGroup
+		for rank, namespace := range s.namespaces {
+			cmd := exec.CommandContext(s.ctx, "ip", slices.Concat([]string{"netns", "exec", namespace}, p.argv, cases)...)
+			cmd.Env = slices.Concat(os.Environ(), p.env, []string{
+				fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", len(s.namespaces)), "LOCAL_RANK=0", "LOCAL_WORLD_SIZE=1",
+				"MASTER_ADDR=" + s.master, "MASTER_PORT=29500",
+			})
+			ranks.Go(func() { outputs[rank], errs[rank] = cmd.CombinedOutput() })
+		}
+		ranks.Wait()
+		return bytes.Join(outputs, nil), errors.Join(errs...)
+	}}
+}
+
+// machine describes the hardware.
+func machine() string {
+	model := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo") // without it, the architecture will do
+	for line := range strings.Lines(string(info)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
+			model = strings.TrimSpace(value)
+		}
+	}
+	return fmt.Sprintf("%s, %d cores, %s", model, runtime.NumCPU(), runtime.Version())
+}

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	"gonum.org/v1/gonum/stat"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/perf"
+	"github.com/goccl/goccl/internal/perf/chart"
+	"github.com/goccl/goccl/nccl"
+)
+
+var (
+	sizes     = []int{64, 1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20}
+	allReduce = series{perf.AllReduce, buffer.Float32, sizes}
+	others    = []series{
+		{perf.AllGather, buffer.Float32, sizes}, {perf.ReduceScatter, buffer.Float32, sizes}, {perf.AllToAll, buffer.Float32, sizes},
+	}
+)
+
+func allCases(all ...series) (cases []string) {
+	for _, s := range all {
+		cases = append(cases, s.cases()...)
+	}
+	return cases
+}
+
+func (s *session) speedUp(what string, ratios []float64, mean, worst float64) {
+	s.atLeast(what+", geometric mean", stat.GeometricMean(ratios, nil), mean)
+	s.atLeast(what+", worst size", slices.Min(ratios), worst)
+}
+
+// host is two processes, each on a core of its own.
+func (s *session) host() error {
+	openMPI, err1 := s.mpi("Open MPI", "openmpi", 2, "--bind-to", "core")
+	mpich, err2 := s.mpi("MPICH", "mpich", 2, "-bind-to", "core")
+	python, err3 := s.gloo("lo")
+	if err := cmp.Or(err1, err2, err3); err != nil {
+		return err
+	}
+	ours, regions := s.local(worker("goccl", plain, "shm"), 2, true), s.local(worker("goccl symmetric", symmetric, "shm"), 2, true)
+	floor, gloo := s.local(worker("memory copy", copying, "shm"), 2, true), s.local(python, 2, false)
+	if err := s.race(allReduce.cases(), ours, regions, openMPI, mpich, gloo, floor); err != nil {
+		return err
+	}
+	t := allReduce.times
+	gain, regionGain := ratio("speed-up", t(ours), t(openMPI), t(mpich)), ratio("symmetric speed-up", t(regions), t(openMPI), t(mpich))
+	columns := []column{t(ours), t(regions), t(openMPI), t(mpich), t(gloo), t(floor)}
+	printTable("all_reduce on 2 processes; speed-ups are over the faster MPI", sizes, append(columns, gain, regionGain)...)
+	printVersions(openMPI, mpich, gloo)
+	s.speedUp("all_reduce", gain.values, 1.8, 0.9)
+	s.speedUp("all_reduce on symmetric buffers", regionGain.values, 3, 1)
+	if err := s.plot(columns); err != nil {
+		return err
+	}
+
+	if err := s.race(allCases(others...), ours, openMPI, mpich, gloo); err != nil {
+		return err
+	}
+	var gains []float64
+	for _, other := range others {
+		t := other.times
+		gain := ratio("speed-up", t(ours), t(openMPI), t(mpich))
+		printTable(fmt.Sprintf("%v on 2 processes", other.collective), sizes, t(ours), t(openMPI), t(mpich), t(gloo), gain)
+		gains = append(gains, gain.values...)
+	}
+	s.speedUp("all_gather, reduce_scatter and alltoall", gains, 1.3, 0.7)
+	return nil
+}
+
+func (s *session) plot(columns []column) error {
+	if s.svg == "" {
+		return nil
+	}
+	var lines []chart.Series
+	for _, col := range columns {
+		lines = append(lines, chart.Series{Name: col.name, Bytes: sizes, Values: col.values})
+	}
+	return chart.WriteSVG(s.svg, "All-reduce of float32 on 2 processes (lower is better)", "microseconds per call", lines)
+}
+
+// crowded is more processes than a small machine has cores.
+func (s *session) crowded() error {
+	for _, ranks := range []int{4, 8} {
+		openMPI, err := s.mpi("Open MPI", "openmpi", ranks, "--oversubscribe")
+		if err != nil {
+			return err
+		}
+		ours := s.local(worker("goccl", plain, "shm"), ranks, false)
+		if err := s.race(allReduce.cases(), ours, openMPI); err != nil {
+			return err
+		}
+		t := allReduce.times
+		gain := ratio("speed-up", t(ours), t(openMPI))
+		printTable(fmt.Sprintf("all_reduce on %d processes and %d cores", ranks, runtime.NumCPU()), sizes, t(ours), t(openMPI), gain)
+		s.atLeast(fmt.Sprintf("%d processes, worst size", ranks), slices.Min(gain.values), 1)
+	}
+	return nil
+}
+
+// types is the 16-bit floats beside float32.
+func (s *session) types() error {
+	halves := []series{{perf.AllReduce, buffer.Float16, sizes}, {perf.AllReduce, buffer.BFloat16, sizes}}
+	ours := s.local(worker("float32", plain, "shm"), 2, true)
+	if err := s.race(allCases(append(halves, allReduce)...), ours); err != nil {
+		return err
+	}
+	columns := []column{allReduce.times(ours)}
+	for _, half := range halves {
+		times := half.times(ours)
+		times.name = half.dtype.String()
+		columns = append(columns, times, ratio("over float32", columns[0], times))
+	}
+	printTable("all_reduce of the same bytes on 2 processes", sizes, columns...)
+	for i, half := range halves {
+		s.atMost(half.dtype.String()+" over float32, worst size", slices.Max(columns[2+2*i].values), 1.5)
+	}
+	return nil
+}
+
+// scaling is large messages, and start-up.
+func (s *session) scaling() error {
+	large := series{perf.AllReduce, buffer.Float32, []int{64 << 20, 160 << 20, 320 << 20, 640 << 20}}
+	ours, start := s.local(worker("goccl", plain, "shm"), 2, true), s.local(worker("Init", starting, "shm"), 4, false)
+	if err := s.race(large.cases(), ours); err != nil {
+		return err
+	}
+	if err := s.race([]string{starting}, start); err != nil {
+		return err
+	}
+	times, perByte := large.times(ours), column{name: "time per byte, over 64 MiB's", unit: "x"}
+	for i, size := range large.sizes {
+		perByte.values = append(perByte.values, times.values[i]/times.values[0]*float64(large.sizes[0])/float64(size))
+	}
+	printTable("large all_reduce on 2 processes", large.sizes, times, perByte)
+	s.atMost("time per byte, worst size", slices.Max(perByte.values), 1.2)
+	s.atMost("milliseconds in Init on the slowest of 4 processes", start.median(starting)/1e3, 100)
+	return nil
+}
+
+// network is one process in each of two network namespaces.
+func (s *session) network() error {
+	if len(s.namespaces) != 2 {
+		return skip("it needs root and iproute2, for two network namespaces")
+	}
+	binary, err1 := s.compile("ucc/ucc.c", "ucc", "ucc")
+	python, err2 := s.gloo(s.iface)
+	if err := cmp.Or(err1, err2); err != nil {
+		return err
+	}
+	p := worker("goccl", plain, "ucc")
+	p.env = append(p.env, "GOCCL_UCC_LIBRARY="+filepath.Join(s.deps, "ucc", "lib", "libucc.so.1"))
+	ours, gloo := s.across(p), s.across(python)
+	ucc := s.across(program{"UCC from C", []string{binary}, []string{"UCX_NET_DEVICES=" + s.iface, "UCX_TLS=tcp,self"}})
+	if err := s.race(allReduce.cases(), ours, gloo, ucc); err != nil {
+		return err
+	}
+	t := allReduce.times
+	gain, cost := ratio("speed-up over Gloo", t(ours), t(gloo)), ratio("time over UCC's", t(ucc), t(ours))
+	printTable("all_reduce over TCP between two network namespaces", sizes, t(ours), t(gloo), t(ucc), gain, cost)
+	printVersions(ucc)
+	s.atLeast("over Gloo, worst size", slices.Min(gain.values), 1)
+	s.atMost("time over UCC's from 4 MiB, worst size", slices.Max(cost.values[slices.Index(sizes, 4<<20):]), 1.3)
+	return nil
+}
+
+// gpu is one process for each GPU, beside NCCL called from C.
+func (s *session) gpu() error {
+	ranks, _ := cudart.DeviceCount() // none, if it fails
+	driver, err1 := cudart.LibraryPath()
+	library, err2 := nccl.LibraryPath()
+	if ranks == 0 || err1 != nil || err2 != nil {
+		return skip("it needs a GPU and NCCL")
+	}
+	binary, err := s.compile("nccl.c", "", "dl")
+	if err != nil {
+		return err
+	}
+	argv := []string{binary, driver, library, filepath.Join(s.work, "nccl-id")}
+	on := func(p program) *contender { return s.local(p, ranks, false) }
+	ours, regions, fromC := on(worker("goccl Enqueue", plain, "nccl")), on(worker("goccl symmetric", symmetric, "nccl")), on(program{"NCCL from C", argv, nil})
+	oursWaiting, waitingC := on(worker("goccl blocking", blocking, "nccl")), on(program{"NCCL from C, waiting", argv, []string{"BLOCKING=1"}})
+	all := append([]series{allReduce}, others...)
+	if err := s.race(allCases(all...), ours, regions, fromC, oursWaiting, waitingC); err != nil {
+		return err
+	}
+	name, _ := cudart.Device(0).Name() // only a label
+	for _, one := range all {
+		t := one.times
+		printTable(fmt.Sprintf("%v on %d of %s", one.collective, ranks, name), sizes, t(ours), t(regions), t(fromC), t(oursWaiting), t(waitingC))
+	}
+	printVersions(fromC)
+	return nil
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/internal/perf"
+	"github.com/goccl/goccl/internal/units"
+)
+
+// column is a figure for each size.
+type column struct {
+	name   string
+	values []float64
+	unit   string
+}
+
+// series is one collective of one type, at several sizes.
+type series struct {
+	collective perf.Collective
+	dtype      buffer.DType
+	sizes      []int
+}
+
+func (s series) cases() (names []string) {
+	for _, size := range s.sizes {
+		names = append(names, caseName(s.collective, s.dtype, size))
+	}
+	return names
+}
+
+// times returns a contender's medians.
+func (s series) times(c *contender) column {
+	col := column{name: c.name}
+	for _, name := range s.cases() {
+		col.values = append(col.values, c.median(name))
+	}
+	return col
+}
+
+// ratio returns, for each size, the least of the numerators over the denominator.
+func ratio(name string, denominator column, numerators ...column) column {
+	col := column{name: name, unit: "x"}
+	for i, value := range denominator.values {
+		least := math.Inf(1)
+		for _, n := range numerators {
+			least = min(least, n.values[i])
+		}
+		col.values = append(col.values, least/value)
+	}
+	return col
+}
+
+// figure keeps three significant digits, and all before the point.
+func figure(v float64) string {
+	return strconv.FormatFloat(v, 'f', min(max(2-int(math.Floor(math.Log10(v))), 0), 3), 64)
+}
+
+// printTable prints a Markdown table.
+func printTable(title string, sizes []int, columns ...column) {
+	fmt.Printf("\n%s\n\n| size |", title)
+	for _, col := range columns {
+		fmt.Printf(" %s |", col.name)
+	}
+	fmt.Printf("\n|%s\n", strings.Repeat("---:|", len(columns)+1))
+	for i, size := range sizes {
+		fmt.Printf("| %s |", units.FormatBytes(size))
+		for _, col := range columns {
+			fmt.Printf(" %s%s |", figure(col.values[i]), col.unit)
+		}
+		fmt.Println()
+	}
+	fmt.Println()
+}
+
+func printVersions(contenders ...*contender) {
+	for _, c := range contenders {
+		fmt.Printf("- %s is %s\n", c.name, c.version)
+	}
+}
+
+func (s *session) atLeast(what string, got, want float64) {
+	s.target(what, got, "at least", want, got >= want)
+}
+func (s *session) atMost(what string, got, want float64) {
+	s.target(what, got, "at most", want, got <= want)
+}
+
+func (s *session) target(what string, got float64, relation string, want float64, met bool) {
+	verdict := "met"
+	if !met {
+		verdict = "MISSED"
+		s.missed++
+	}
+	fmt.Printf("- %s: %s (target: %s %g) %s\n", what, figure(got), relation, want, verdict)
+}
