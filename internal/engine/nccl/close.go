@@ -68,8 +68,7 @@ func (e *Engine) destroy(orderly bool) error {
 	return nccl.Abort(e.comm)
 }
 
-// free releases the engine's own resources, once nothing uses them. NCCL has
-// already waited for the graphs that do.
+// free releases the engine's own resources, once no queued work uses them.
 func (e *Engine) free() {
 	if e.enqueued.Load() {
 		e.drain(context.Background(), e.tail.Query)

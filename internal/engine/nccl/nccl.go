@@ -23,6 +23,7 @@ import (
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/nccl"
 )
 
@@ -31,6 +32,7 @@ const Name = "nccl"
 
 // Releases that change what the engine does.
 const (
+	oldest nccl.Version = 21800
 	// Before it, NCCL's kernels write straight into the buffers of other ranks
 	// in the process, which memory from a pool does not allow.
 	takesPools    nccl.Version = 22300
@@ -141,6 +143,15 @@ func (e *Engine) join(s engine.Setup) error {
 	})
 }
 
+// Version returns the installed NCCL's release, or why the engine cannot use it.
+func Version() (nccl.Version, error) {
+	version, err := nccl.LibraryVersion()
+	if err == nil && version < oldest {
+		err = fault.Unsupported("NCCL is %v, want %v or later", version, oldest)
+	}
+	return version, err
+}
+
 // abilities are what one rank's GPU and library can do.
 type abilities struct {
 	version       nccl.Version
@@ -148,7 +159,7 @@ type abilities struct {
 }
 
 func probe(device int) (abilities, error) {
-	version, versionErr := nccl.LibraryVersion()
+	version, versionErr := Version()
 	major, majorErr := cudart.Device(device).Attribute(cudart.ComputeCapabilityMajor)
 	pools, poolsErr := cudart.Device(device).Attribute(cudart.MemoryPoolsSupported)
 	return abilities{version, version >= reducesFloat8 && major >= 9, pools != 0}, cmp.Or(versionErr, majorErr, poolsErr)

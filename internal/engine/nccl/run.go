@@ -36,7 +36,7 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 		err = e.await(call, e.stream.Query)
 	}
 	if err != nil {
-		e.giveUp()
+		e.giveUp(err)
 		e.host.discard()
 		e.drain(context.Background(), e.stream.Query)
 		return err
@@ -60,7 +60,7 @@ func (e *Engine) enqueue(call engine.Call, ops []engine.Op, s *cudart.Stream) er
 		process.watch(e.tail)
 	}
 	if err = e.queue(call, ops, s); err != nil {
-		e.giveUp()
+		e.giveUp(err)
 	}
 	if !capturing {
 		err = errors.Join(err, e.tail.Record(s))
@@ -133,7 +133,10 @@ const (
 )
 
 // giveUp aborts the communicator, and returns once NCCL will put nothing more on a stream.
-func (e *Engine) giveUp() {
+func (e *Engine) giveUp(err error) {
+	if e.enqueued.Load() {
+		e.report(err)
+	}
 	e.abort()
 	for {
 		inside := e.blocking && e.submitted.Load()

@@ -7,10 +7,13 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/nccl"
 )
 
-// watchEvery is how often NCCL is asked about work that nobody waits for.
-const watchEvery = 50 * time.Millisecond
+const (
+	watchEvery = 50 * time.Millisecond  // how often NCCL is asked about work that nobody waits for
+	newsWithin = 500 * time.Millisecond // for the core to name a dead peer that NCCL has noticed first
+)
 
 var errAborted = errors.New("the NCCL communicator was aborted")
 
@@ -46,15 +49,13 @@ func (e *Engine) work() {
 			}
 			err := job()
 			if e.results <- err; err != nil {
-				e.abort()
+				<-e.alive.Done() // which the caller brings about
 				return
 			}
 			spinUntilFilled(e, e.jobs)
 		case <-watching:
-			// If a peer has died, the core will soon say which.
-			if err := e.health(); err != nil && !closedWithin(e.alive.Done(), 2*watchEvery) {
-				e.fail(fmt.Errorf("enqueued work: %w", err))
-				e.abort()
+			if err := e.health(); err != nil {
+				e.report(fmt.Errorf("enqueued work: %w", err))
 			}
 		case <-e.alive.Done():
 			return
@@ -62,6 +63,16 @@ func (e *Engine) work() {
 			return
 		}
 	}
+}
+
+// report breaks the communicator and aborts it, in that order: whoever sees
+// enqueued work end must be able to learn from Err that its data is worthless.
+func (e *Engine) report(err error) {
+	if errors.Is(err, nccl.ErrRemote) || errors.Is(err, nccl.ErrSystem) {
+		closedWithin(e.alive.Done(), newsWithin)
+	}
+	e.fail(err)
+	e.abort()
 }
 
 // onThread runs job on the thread. After an error it may still be running, and no other may follow.
