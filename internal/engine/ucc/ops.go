@@ -1,0 +1,123 @@
+package ucc
+
+import (
+	"unsafe"
+
+	raw "github.com/goccl/goccl/internal/bind/ucc"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/view"
+	"github.com/goccl/goccl/reduceop"
+)
+
+var collectives = [...]int32{
+	engine.Barrier: raw.Barrier, engine.Broadcast: raw.Broadcast, engine.Reduce: raw.Reduce, engine.AllReduce: raw.AllReduce,
+	engine.AllGather: raw.AllGather, engine.AllGatherV: raw.AllGatherV, engine.Gather: raw.Gather,
+	engine.Scatter:       raw.ScatterV, // UCC has no even Scatter on the host
+	engine.ReduceScatter: raw.ReduceScatter, engine.ReduceScatterV: raw.ReduceScatterV,
+	engine.AllToAll: raw.AllToAll, engine.AllToAllV: raw.AllToAllV,
+}
+
+// Supports is true of all that moves bytes, and of the arithmetic that UCC gets right.
+func (e *Engine) Supports(op *engine.Op) bool {
+	if op.Algorithm.Forced() || op.InPlace {
+		return false
+	}
+	_, ok := arithmeticOf(op.Type, op.Reduce)
+	return ok || !op.Kind.Reduces()
+}
+
+func (e *Engine) collective(call engine.Call, op *engine.Op) error {
+	if e.size == 1 {
+		copy(op.Recv.Bytes(), op.Send.Bytes())
+		return nil
+	}
+	if op.Kind != engine.Barrier {
+		args := e.describe(op)
+		if err := e.wait(call, e.post(&args, -1)); err != nil {
+			return err
+		}
+	}
+	// A rank whose receive failed may have passed on what its buffer held before.
+	// The barrier also keeps a root from running ahead into its peers' memory.
+	barrier := arguments{CollArgs: raw.CollArgs{CollType: raw.Barrier}}
+	if err := e.wait(call, e.post(&barrier, -1)); err != nil {
+		return err
+	}
+	if op.Kind.Reduces() && op.Reduce == reduceop.Avg {
+		average(op.Type, op.Recv, e.size)
+	}
+	return nil
+}
+
+// describe puts a collective in UCC's terms.
+func (e *Engine) describe(op *engine.Op) (args arguments) {
+	args.CollArgs = raw.CollArgs{
+		Mask: raw.HasFlags, CollType: collectives[op.Kind], Root: uint64(op.Peer),
+		Flags: raw.Counts64 | raw.Displacements64 | raw.ContiguousSrc | raw.ContiguousDst,
+	}
+	as := bytes
+	if op.Kind.Reduces() {
+		as, _ = arithmeticOf(op.Type, op.Reduce)
+		args.Op = as.op
+	}
+	src, dst := &args.SrcInfoV, &args.DstInfoV
+	*src.Even(), *dst.Even() = as.buffer(op.Send), as.buffer(op.Recv)
+	// The core's staging makes no overlap but these: the whole of both views in a
+	// reduction, and the rank's own block in a gather.
+	if op.Kind != engine.Broadcast && op.Send.Overlaps(op.Recv) {
+		args.Flags |= raw.InPlace
+	}
+	switch op.Kind {
+	case engine.AllGatherV, engine.AllToAllV:
+		*dst = e.uneven(0, as, op.Recv, op.RecvBlocks(e.size))
+	case engine.ReduceScatterV:
+		*dst = e.uneven(0, as, op.Recv, op.SendBlocks(e.size))
+	}
+	if op.Kind == engine.AllToAllV || op.Kind == engine.Scatter {
+		*src = e.uneven(2, as, op.Send, op.SendBlocks(e.size))
+	}
+	return args
+}
+
+// tableCount is how many tables a collective needs: counts and offsets, for both sides.
+const tableCount = 4
+
+// uneven describes a view of blocks, in the table at index and the next.
+func (e *Engine) uneven(index int, as arithmetic, v view.View, blocks engine.Blocks) raw.BufferV {
+	tables := unsafe.Slice((*uint64)(e.tables.Pointer()), tableCount*e.size)[index*e.size:]
+	counts, offsets := tables[:e.size], tables[e.size:]
+	var offset uint64
+	for rank := range counts {
+		counts[rank], offsets[rank] = uint64(blocks.Size(rank)/as.unit), offset
+		offset += counts[rank]
+	}
+	return raw.BufferV{
+		Buffer: v.Addr(), Counts: uintptr(unsafe.Pointer(&counts[0])), Displacements: uintptr(unsafe.Pointer(&offsets[0])),
+		Datatype: as.datatype, MemType: raw.HostMemory,
+	}
+}
+
+// transfers runs sends and receives. To UCC each is a broadcast within a pair.
+// With a tag of their own they are ordered by sender alone, apart from collectives.
+func (e *Engine) transfers(call engine.Call, ops []engine.Op) error {
+	posted := make([]*task, 0, 1)
+	for i := range ops {
+		op := &ops[i]
+		from, to := e.rank, op.Peer
+		if op.Kind == engine.Recv {
+			from, to = to, from
+		}
+		args := arguments{CollArgs: raw.CollArgs{
+			Mask: raw.HasActiveSet | raw.HasTag, CollType: raw.Broadcast, Root: uint64(from),
+			ActiveSetStart: uint64(from), ActiveSetStride: int64(to - from), ActiveSetSize: 2,
+		}}
+		*args.SrcInfoV.Even() = bytes.buffer(*op.Data())
+		posted = append(posted, e.post(&args, op.Peer))
+	}
+	for _, t := range posted {
+		if err := e.wait(call, t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
