@@ -12,6 +12,7 @@ import (
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/group"
 )
 
@@ -139,18 +140,39 @@ func (s *suite) waitGivesUpAlone() error {
 	return s.finish(b)
 }
 
-// ring has every rank send to the next in one batch, more than anything between them holds.
+// ring has every rank send to the next in one batch, more than anything between
+// them holds. It writes and reads a piece at a time, so as not to need copies of the whole.
 func (s *suite) ring() (err error) {
-	k := s.newCall(methodNamed("Send and Recv"), s.n, s.scaled(64<<20, 2<<20, 600<<10)/4)
-	k.t, k.root, k.batched = buffer.Uint32, 1%s.n, true
-	if s.gpu == nil {
-		return s.try(s.c, k)
+	const piece = 64 * period * 4
+	size, roomy := s.scaled(min(64<<20, (256<<20)/s.n), 2<<20, 600<<10), *s
+	if s.gpu != nil {
+		if roomy.gpu, err = s.newPool(2*size + 2*lineBytes); err != nil {
+			return err
+		}
 	}
-	roomy := *s
-	if roomy.gpu, err = s.newPool(8*k.count + 1<<20); err != nil {
-		return err
+	d := data{t: buffer.Uint32, length: period, host: new(scratch)}
+	next, previous := (s.me+1)%s.n, (s.me+s.n-1)%s.n
+	own, want := d.input(s.me, 0, piece/4), d.input(previous, 0, piece/4)
+	send, recv := buffer.Buffer{}, buffer.Buffer{}
+	for i, b := range []*buffer.Buffer{&send, &recv} {
+		roomy.host = new(scratch)
+		*b = roomy.take(size, s.onGPU(s.me/2+s.me*i))
 	}
-	if err := roomy.try(s.c, k); err != nil {
+	for at := 0; at < size && err == nil; at += piece {
+		n := min(piece, size-at)
+		err = cudart.Copy(s.ctx, send.Slice(at, at+n), buffer.Of(own[:n]))
+	}
+	if err == nil {
+		err = startAndWait(s.ctx, s.c, new(comm.Batch).Send(send, next).Recv(recv, previous))
+	}
+	for at := 0; at < size && err == nil; at += piece {
+		n := min(piece, size-at)
+		s.reset()
+		if err = s.inspect(&region{memory: recv.Slice(at, at+n), image: want[:n]}, ""); err != nil {
+			err = fmt.Errorf("received wrongly from byte %d: %w", at, err)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	return cmp.Or(s.c.Barrier(s.ctx), roomy.gpu.close())
@@ -173,7 +195,7 @@ func (s *suite) concurrency() error {
 		return fmt.Errorf("from two goroutines: %w", err)
 	}
 
-	s.gpu.reset()
+	s.reset()
 	twin, err := s.keep(s.world.New(s.ctx, s.world.Ranks()))
 	if err != nil {
 		return err
@@ -224,7 +246,7 @@ func (s *suite) programs() error {
 				return fmt.Errorf("up to step %d of seed %d: %w", step, s.Seed, err)
 			}
 			pending = nil
-			s.gpu.reset()
+			s.reset()
 		}
 	}
 	return s.finish(pending...)

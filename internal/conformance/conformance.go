@@ -33,7 +33,7 @@ type Scale int
 
 // The scales.
 const (
-	Full    Scale = iota // all cases, outputs past 4 MiB, and a ring of 64 MiB
+	Full    Scale = iota // all cases, outputs past 4 MiB, and a ring of 64 MiB (less past 4 ranks)
 	Reduced              // every type and operator, a quarter of the other cases, and buffers up to 600 KiB
 	Minimal              // a sixteenth of the cases
 )
@@ -106,6 +106,7 @@ type suite struct {
 	me, n  int
 	random *rand.Rand // all ranks draw the same numbers from it
 	gpu    *pool      // nil with host memory only
+	host   *scratch
 	opened []*group.Group
 }
 
@@ -119,7 +120,7 @@ func Run(ctx context.Context, world *group.Group, c Config) (err error) {
 	if !slices.ContainsFunc(parts, func(p part) bool { return only.MatchString(p.name) }) {
 		return fmt.Errorf("conformance: no part matches %q", c.Only)
 	}
-	s := &suite{Config: c, ctx: ctx, world: world, c: world.Global(), me: world.Rank(), n: world.Size()}
+	s := &suite{Config: c, ctx: ctx, world: world, c: world.Global(), me: world.Rank(), n: world.Size(), host: new(scratch)}
 	if c.Memory != Host {
 		if s.gpu, err = s.newPool(2*s.longest() + 2<<20); err != nil {
 			return err
@@ -139,7 +140,7 @@ func Run(ctx context.Context, world *group.Group, c Config) (err error) {
 }
 
 func (s *suite) runPart(p part) error {
-	s.gpu.reset()
+	s.reset()
 	if err := p.run(s); err != nil {
 		return err
 	}

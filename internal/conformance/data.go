@@ -21,6 +21,7 @@ type data struct {
 	ranks   int
 	length  int // of the longest input
 	seed    uint64
+	host    *scratch
 }
 
 // lane returns the bytes of a number: an element, or half a complex one.
@@ -124,13 +125,20 @@ func (d *data) reduced(from, n int) []byte {
 }
 
 func (d *data) repeat(pattern []byte, from, n int) []byte {
-	b := make([]byte, n*d.t.Size())
-	if n > 0 {
-		for at := copy(b, pattern[from%period*d.t.Size():]); at < len(b); {
-			at += copy(b[at:], pattern)
-		}
-	}
+	b := d.host.take(n * d.t.Size())
+	fill(b, pattern, from%period*d.t.Size())
 	return b
+}
+
+// fill repeats pattern over b, beginning at an offset in it.
+func fill(b, pattern []byte, offset int) {
+	if len(b) == 0 {
+		return
+	}
+	n := copy(b, pattern[offset:])
+	for n += copy(b[n:], pattern[:offset]); n < len(b); {
+		n += copy(b[n:], b[:n])
+	}
 }
 
 // tolerance returns how far a float result may be from the model's. Only shm

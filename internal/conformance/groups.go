@@ -151,7 +151,7 @@ func (s *suite) outsiders() error {
 		return err
 	}
 	for _, m := range methods {
-		s.gpu.reset()
+		s.reset()
 		t, err := s.untouched(s.newCall(m, s.n, 3))
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 
 	"github.com/goccl/goccl/buffer"
@@ -46,9 +45,26 @@ func (p *pool) take(size int) buffer.Buffer {
 	return p.memory.Buffer().Slice(from, from+size)
 }
 
-func (p *pool) reset() {
-	if p != nil {
-		p.used = 0
+// scratch is a rank's host memory. Using it again saves most of the suite's time, in page faults.
+type scratch struct {
+	slab []byte
+	used int
+}
+
+// take returns bytes of any value that start on a cache line, and stay the caller's until reset.
+func (h *scratch) take(size int) []byte {
+	if h.used+size+lineBytes > len(h.slab) {
+		h.slab, h.used = make([]byte, 2*len(h.slab)+size+lineBytes), 0
+	}
+	from := h.used + int(-buffer.Of(h.slab[h.used:]).Addr()%lineBytes)
+	h.used = from + size
+	return h.slab[from:h.used:h.used]
+}
+
+// reset takes back the memory of all trials.
+func (s *suite) reset() {
+	if s.host.used = 0; s.gpu != nil {
+		s.gpu.used = 0
 	}
 }
 
@@ -59,27 +75,28 @@ func (p *pool) close() error {
 	return p.memory.Close()
 }
 
-// place returns a copy of image that starts on a cache line, on the GPU or the host.
-func (s *suite) place(image []byte, onGPU bool) (b buffer.Buffer, err error) {
+func (s *suite) take(size int, onGPU bool) buffer.Buffer {
 	if onGPU {
-		b = s.gpu.take(len(image))
-	} else {
-		b = buffer.Of(make([]byte, len(image)+lineBytes))
-		from := int(-b.Addr() % lineBytes)
-		b = b.Slice(from, from+len(image))
+		return s.gpu.take(size)
 	}
+	return buffer.Of(s.host.take(size))
+}
+
+// place returns a copy of image, on the GPU or the host.
+func (s *suite) place(image []byte, onGPU bool) (buffer.Buffer, error) {
+	b := s.take(len(image), onGPU)
 	return b, cudart.Copy(s.ctx, b, buffer.Of(image))
 }
 
 // onGPU says where a buffer goes. With mixed memory, a coin decides.
 func (s *suite) onGPU(coin int) bool { return s.Memory == Device || s.Memory == Mixed && coin%2 == 1 }
 
-func read(ctx context.Context, b buffer.Buffer) ([]byte, error) {
+func (s *suite) read(b buffer.Buffer) ([]byte, error) {
 	if _, onGPU := b.Device(); !onGPU {
 		return buffer.Elements[byte](b)
 	}
-	got := make([]byte, b.Len())
-	return got, cudart.Copy(ctx, buffer.Of(got), b)
+	got := s.host.take(b.Len())
+	return got, cudart.Copy(s.ctx, buffer.Of(got), b)
 }
 
 // region is memory with buffers in it and guards around them. Every byte of it is checked.
@@ -96,10 +113,15 @@ type output struct {
 }
 
 // reserve makes room for a buffer that starts skew bytes past a multiple of the largest element.
-func (r *region) reserve(size, skew int) (at int) {
+func (r *region) reserve(h *scratch, size, skew int) (at int) {
 	const largest = 16
 	at = (max(len(r.image), guardBytes)+largest-1)/largest*largest + skew
-	r.image = append(r.image, bytes.Repeat([]byte{guardValue}, at+size+guardBytes-len(r.image))...)
+	old, end := len(r.image), at+size+guardBytes
+	if end > cap(r.image) {
+		r.image = append(h.take(end + old)[:0], r.image...)
+	}
+	r.image = r.image[:end]
+	fill(r.image[old:], []byte{guardValue}, 0)
 	return at
 }
 
@@ -108,8 +130,9 @@ func (r *region) view(t buffer.DType, at, size int) buffer.Buffer {
 	return b
 }
 
-func (r *region) verify(ctx context.Context, backend string) error {
-	got, err := read(ctx, r.memory)
+// inspect compares a region with its image, allowing what the backend may round otherwise.
+func (s *suite) inspect(r *region, backend string) error {
+	got, err := s.read(r.memory)
 	if err != nil || bytes.Equal(got, r.image) {
 		return err
 	}

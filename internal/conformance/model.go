@@ -74,8 +74,8 @@ type outcome struct {
 }
 
 // model computes a rank's input and output. All ranks' inputs follow from the seed.
-func (k call) model(me, n int) *outcome {
-	o := &outcome{data: data{t: k.t, op: k.op, reduces: k.kind.reduces(), wild: k.wild, ranks: n, length: k.count, seed: k.seed + k.round}}
+func (k call) model(h *scratch, me, n int) *outcome {
+	o := &outcome{data: data{t: k.t, op: k.op, reduces: k.kind.reduces(), wild: k.wild, ranks: n, length: k.count, seed: k.seed + k.round, host: h}}
 	if k.kind >= scatter {
 		o.length *= n
 	}
@@ -100,6 +100,7 @@ func (k call) model(me, n int) *outcome {
 		}
 	case gather, allGather:
 		o.in = o.input(me, 0, o.recvCounts[me])
+		o.out = h.take(n * k.count * k.t.Size())[:0]
 		for rank := 0; rank < n && (isRoot || k.kind == allGather); rank++ {
 			if rank == me {
 				o.inAt = len(o.out) / k.t.Size()
@@ -116,7 +117,7 @@ func (k call) model(me, n int) *outcome {
 			o.outAt = sentBefore(me, me)
 		}
 	case allToAll:
-		o.in = o.input(me, 0, sentBefore(me, n))
+		o.in, o.out = o.input(me, 0, sentBefore(me, n)), h.take(n * k.count * k.t.Size())[:0]
 		for rank := range n {
 			o.out = append(o.out, o.input(rank, sentBefore(rank, me), o.recvCounts[rank])...)
 		}

@@ -164,7 +164,7 @@ func (s *suite) untouched(k call) (*trial, error) {
 		return nil, err
 	}
 	for _, r := range t.regions {
-		now, err := read(s.ctx, r.memory)
+		now, err := s.read(r.memory)
 		if err != nil {
 			return nil, err
 		}
@@ -177,7 +177,7 @@ func (s *suite) untouched(k call) (*trial, error) {
 }
 
 func (s *suite) refuse(k call, spoil mistake) error {
-	s.gpu.reset()
+	s.reset()
 	t, err := s.untouched(k)
 	if err != nil {
 		return err

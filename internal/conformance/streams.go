@@ -85,7 +85,7 @@ func (s *suite) streams() error {
 }
 
 func (s *suite) afterStream(c *comm.Communicator, k call, producer, consumer *cudart.Stream, started bool) error {
-	s.gpu.reset()
+	s.reset()
 	b, err := s.prepareBunch(c, k)
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (s *suite) enqueueOnce(calls []call, stream *cudart.Stream) error {
 
 // between has queue put the calls on a stream, between work that makes their inputs and work that reads their outputs.
 func (s *suite) between(calls []call, stream *cudart.Stream, queue func(*comm.Batch) error) error {
-	s.gpu.reset()
+	s.reset()
 	b, err := s.prepareBunch(s.c, calls...)
 	if err != nil {
 		return err

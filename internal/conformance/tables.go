@@ -25,7 +25,7 @@ type example struct {
 
 // show makes the call, and compares its output with the one written down.
 func (s *suite) show(c *comm.Communicator, e example) error {
-	s.gpu.reset()
+	s.reset()
 	m, size := methodNamed(e.method), e.t.Size()
 	f, floating := floats[e.t]
 	encode := func(values []float64) []byte {
@@ -52,7 +52,7 @@ func (s *suite) show(c *comm.Communicator, e example) error {
 	}
 	want := encode(e.want)
 	r := region{out, want, []output{{&outcome{data: data{t: e.t, reduces: true, ranks: 1}, out: want}, 0}}}
-	if err := r.verify(s.ctx, c.Backend()); err != nil {
+	if err := s.inspect(&r, c.Backend()); err != nil {
 		return fmt.Errorf("rank %d: %s (%v) of %v, to give %v: %w", c.Rank(), e.method, e.args.op, e.in, e.want, err)
 	}
 	return nil
@@ -69,8 +69,10 @@ func (s *suite) showAll(c *comm.Communicator, examples ...example) error {
 
 // lastRanks returns the group of the last n ranks, or nil if there are too few or this is not one.
 func (s *suite) lastRanks(n int) (*group.Group, error) {
-	if s.n <= n {
-		return map[bool]*group.Group{true: s.world}[s.n == n], nil
+	if s.n < n {
+		return nil, nil
+	} else if s.n == n {
+		return s.world, nil
 	}
 	g, err := s.keep(s.world.New(s.ctx, s.world.Ranks()[s.n-n:]))
 	if err != nil || !g.Member() {

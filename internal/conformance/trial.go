@@ -33,7 +33,7 @@ func (s *suite) newCall(m method, ranks, count int) call {
 
 // try makes a call and verifies it. No other trial may be in progress.
 func (s *suite) try(c *comm.Communicator, k call) error {
-	s.gpu.reset()
+	s.reset()
 	t, err := s.prepare(c, k)
 	if err != nil {
 		return err
@@ -50,7 +50,7 @@ func (s *suite) try(c *comm.Communicator, k call) error {
 // verify checks all of a trial's memory, unless its call has failed with err.
 func (s *suite) verify(t *trial, err error) error {
 	for i := 0; i < len(t.regions) && err == nil; i++ {
-		err = t.regions[i].verify(s.ctx, t.c.Backend())
+		err = s.inspect(t.regions[i], t.c.Backend())
 	}
 	if err != nil {
 		return fmt.Errorf("rank %d of %d: %v: %w", t.c.Rank(), t.c.Size(), t.call, err)
@@ -81,15 +81,15 @@ func (s *suite) prepare(c *comm.Communicator, k call) (*trial, error) {
 	case k.form == coalesced:
 		return t, s.prepareMany(t)
 	}
-	o, size := k.model(me, n), k.t.Size()
+	o, size := k.model(s.host, me, n), k.t.Size()
 	t.sendCounts, t.recvCounts = o.sendCounts, o.recvCounts
 	in, out := new(region), new(region)
 	var inAt, outAt int
 	if k.form == apart {
-		inAt, outAt = in.reserve(len(o.in), k.skew(me, 0)), out.reserve(len(o.out), k.skew(me, 1))
+		inAt, outAt = in.reserve(s.host, len(o.in), k.skew(me, 0)), out.reserve(s.host, len(o.out), k.skew(me, 1))
 		t.regions = []*region{in, out}
 	} else {
-		start := in.reserve(max(len(o.in), len(o.out)), k.skew(me, 0))
+		start := in.reserve(s.host, max(len(o.in), len(o.out)), k.skew(me, 0))
 		out, inAt, outAt = in, start+o.inAt*size, start+o.outAt*size
 		t.regions = []*region{in}
 	}
@@ -116,8 +116,8 @@ func (s *suite) prepareMany(t *trial) error {
 	t.regions = []*region{{}, {}}
 	for i := range t.members + 1 {
 		r, m := t.regions[i%2], t.member(i)
-		o := m.model(me, n)
-		at := r.reserve(len(o.in), m.skew(me, 0))
+		o := m.model(s.host, me, n)
+		at := r.reserve(s.host, len(o.in), m.skew(me, 0))
 		copy(r.image[at:], o.in)
 		r.outputs = append(r.outputs, output{o, at})
 	}
