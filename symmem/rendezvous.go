@@ -90,7 +90,7 @@ func rendezvous(ctx context.Context, c *core.Comm, q request) (*Region, error) {
 		return nil, c.Refuse(q.String(), err)
 	}
 	err = c.Setup(ctx, q.String(), func(s engine.Setup) (err error) {
-		if runner := symmetric.RunnerOf(c, s); q.onGPU {
+		if runner := symmetric.RunnerOf(c); q.onGPU {
 			r.memory, err = runner.OnGPU(s, q.device, q.t, q.n)
 		} else {
 			r.memory, err = runner.OnHost(s, q.t, q.n)

@@ -88,6 +88,7 @@ func (h *hostSignals) refuse(_ Signal, on *cudart.Stream) error {
 func (h *hostSignals) enqueue(s Signal, on *cudart.Stream) error { return h.refuse(s, on) }
 
 func (h *hostSignals) closing() { h.ringAll() }
+func (h *hostSignals) closed()  {}
 
 func (h *hostSignals) ringAll() {
 	for bell := range h.bells.words {

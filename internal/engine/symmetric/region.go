@@ -45,8 +45,9 @@ type signaller interface {
 	enqueue(s Signal, on *cudart.Stream) error
 	// refuse says why s cannot be had, from the host or else on a stream.
 	refuse(s Signal, on *cudart.Stream) error
-	// closing follows the region's Close.
+	// closing follows the region's Close while the memory is still there, and closed after that.
 	closing()
+	closed()
 }
 
 // layout places a rank's part of a region: the user's data, and then the user's signal pad.
@@ -149,5 +150,6 @@ func (r *Region) Close() {
 		r.segment.Close()
 		r.signals.closing()
 		r.segment.Release()
+		r.signals.closed()
 	}
 }

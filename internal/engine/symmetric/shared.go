@@ -1,8 +1,6 @@
 package symmetric
 
 import (
-	"errors"
-
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/heap"
@@ -15,8 +13,6 @@ type shared struct {
 	// Go heap, where the race detector sees it and no system call is needed.
 	mapped bool
 }
-
-var errNoFile = errors.New("a descriptor did not arrive; this process may have too many open")
 
 // share is a collective that returns zeroed memory. An error is on all ranks.
 func share(s engine.Setup, bytes int) (shared, error) {
@@ -37,7 +33,7 @@ func share(s engine.Setup, bytes int) (shared, error) {
 	case !m.mapped:
 		m.bytes, _ = p.Object.([]byte)
 	case p.File == nil:
-		err = errNoFile
+		err = heap.ErrNoFile
 	default:
 		if m.bytes, err = heap.Map(p.File, bytes); err == nil {
 			heap.AskForHugePages(m.bytes)

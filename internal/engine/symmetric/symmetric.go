@@ -1,13 +1,22 @@
 // Package symmetric is one rank's symmetric memory within a communicator: its
 // regions, their signals, and the kernels that run collectives on those on a GPU.
 // On the host, package shm runs the collectives.
+//
+// A host region is one piece of shared memory (host.go). A GPU region is a block
+// (block.go) of a slab that all ranks have mapped (slab.go). Slabs belong to a fleet
+// (fleet.go), which is one choice of a GPU for each rank, with the kernels (run.go)
+// and a watcher for the work that is left on users' streams (watch.go).
 package symmetric
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"sync"
 
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/heap"
 )
 
 // Comm is what the package needs of the core's communicator.
@@ -23,19 +32,49 @@ type Comm interface {
 type Runner struct {
 	comm Comm
 	made uint64 // regions so far; it belongs to the rendezvous in progress
+
+	// The core calls with its own lock held, so it must never be called under this one.
+	mu      sync.Mutex
+	aborted bool
+	fleets  map[string]*fleet     // by the UUIDs of all ranks' GPUs
+	regions map[uint64]*gpuRegion // by number, until the last call has left
 }
 
 // RunnerOf returns c's Runner, which the first rendezvous makes.
-func RunnerOf(c Comm, s engine.Setup) *Runner {
+func RunnerOf(c Comm) *Runner {
 	r, ok := c.Accelerator().(*Runner)
 	if !ok {
-		r = &Runner{comm: c}
+		r = &Runner{comm: c, fleets: map[string]*fleet{}, regions: map[uint64]*gpuRegion{}}
 		c.SetAccelerator(r)
 	}
 	return r
 }
 
-func (r *Runner) Supports(*engine.Op) bool           { return false }
-func (r *Runner) Run(engine.Call, []engine.Op) error { return nil }
-func (r *Runner) Abort(error)                        {}
-func (r *Runner) Close() error                       { return nil }
+// Abort frees every kernel that waits, now and from now on.
+func (r *Runner) Abort(error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.aborted = true
+	for _, f := range r.fleets {
+		f.status.Abort()
+	}
+}
+
+// Close closes the regions on GPUs. Those on the host are left to their users,
+// whose slices of them would otherwise fault.
+func (r *Runner) Close() error {
+	r.Abort(nil)
+	r.mu.Lock()
+	fleets, regions := slices.Collect(maps.Values(r.fleets)), slices.Collect(maps.Values(r.regions))
+	r.mu.Unlock()
+	for _, g := range regions {
+		g.segment.Close()
+	}
+	for _, f := range fleets {
+		f.close()
+	}
+	if len(fleets) > 0 {
+		heap.Settle()
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package symmetric
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+)
+
+// extent is a range of bytes in a slab. A list of them is in order, and none overlap.
+type extent struct{ Slab, From, To int64 }
+
+func (e extent) compare(o extent) int {
+	return cmp.Or(cmp.Compare(e.Slab, o.Slab), cmp.Compare(e.From, o.From))
+}
+
+// appendRoom adds what the used extents leave of a whole slab.
+func appendRoom(room []extent, whole extent, used []extent) []extent {
+	for _, u := range append(slices.Clip(used), extent{whole.Slab, whole.To, whole.To}) {
+		if whole.From < u.From {
+			room = append(room, extent{whole.Slab, whole.From, u.From})
+		}
+		whole.From = u.To
+	}
+	return room
+}
+
+// intersect returns what lies in both lists.
+func intersect(a, b []extent) (both []extent) {
+	for len(a) > 0 && len(b) > 0 {
+		if e := (extent{a[0].Slab, max(a[0].From, b[0].From), min(a[0].To, b[0].To)}); a[0].Slab == b[0].Slab && e.From < e.To {
+			both = append(both, e)
+		}
+		if cmp.Or(cmp.Compare(a[0].Slab, b[0].Slab), cmp.Compare(a[0].To, b[0].To)) < 0 {
+			a = a[1:]
+		} else {
+			b = b[1:]
+		}
+	}
+	return both
+}
+
+// firstFit returns the first bytes of the first extent that has as many.
+func firstFit(room []extent, bytes int) (extent, bool) {
+	for _, e := range room {
+		if e.To-e.From >= int64(bytes) {
+			return extent{e.Slab, e.From, e.From + int64(bytes)}, true
+		}
+	}
+	return extent{}, false
+}
+
+// commonRoom is a collective that returns the room which all ranks have. Ranks
+// close a region when they like, and until the last has, it may use any rank's part.
+func (m *meeting) commonRoom(room []extent) ([]extent, error) {
+	mine, err := binary.Append(nil, binary.LittleEndian, room)
+	if err != nil {
+		return nil, err
+	}
+	all, err := m.AllGather(mine)
+	if err != nil {
+		return nil, err
+	}
+	for _, data := range all {
+		theirs := make([]extent, len(data)/binary.Size(extent{}))
+		if _, err := binary.Decode(data, binary.LittleEndian, theirs); err != nil {
+			return nil, err
+		}
+		room = intersect(room, theirs)
+	}
+	return room, nil
+}

@@ -1,0 +1,203 @@
+package symmetric
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/heap"
+)
+
+// A kernel that spins makes frees, loads and mappings wait, on its own GPU and on
+// that GPU's peers, and the rank that it spins for may be in one of those. So a
+// signal from the host waits on the host, and launches its kernel only when that can end.
+
+// lane is a stream for one signal from the host.
+type lane struct {
+	stream *cudart.Stream
+	event  *cudart.Event
+}
+
+func (f *fleet) lane() (l *lane, err error) {
+	if l = f.lanes.get(); l != nil {
+		return l, nil
+	}
+	l = new(lane)
+	if l.stream, err = newUrgentStream(f.shape.Device); err != nil {
+		return nil, err
+	}
+	if l.event, err = cudart.NewEvent(f.shape.Device, nil); err != nil {
+		return nil, errors.Join(err, l.stream.Close())
+	}
+	return l, nil
+}
+
+// follow waits on the host for the work that is on a stream now.
+func (l *lane) follow(call engine.Call, s *cudart.Stream) error {
+	event := l.event
+	if s == nil {
+		s = cudart.BorrowStream(l.stream.Device(), 0)
+	} else if s.Device() != event.Device() {
+		var err error
+		if event, err = cudart.NewEvent(s.Device(), nil); err != nil {
+			return err
+		}
+		defer event.Close()
+	}
+	if err := event.Record(s); err != nil {
+		return err
+	}
+	return until(call, nobody, event.Query)
+}
+
+func (g *gpuRegion) refuse(s Signal, on *cudart.Stream) error {
+	switch device := g.fleet.shape.Device; {
+	case on != nil && on.Device() != device:
+		return fault.Argument("the stream is on GPU %d, want the region's GPU %d", on.Device(), device)
+	case on == nil && s.Action == Barrier:
+		return nil
+	}
+	return g.fleet.noSignals
+}
+
+func (g *gpuRegion) do(call engine.Call, s Signal, after *cudart.Stream) error {
+	f := g.fleet
+	l, err := f.lane()
+	if err != nil {
+		return err
+	}
+	defer f.lanes.put(l)
+	if s.Action != Wait {
+		if err := l.follow(call, after); err != nil {
+			return err
+		}
+	}
+	switch s.Action {
+	case Wait:
+		err = (&gpuWait{g: g, Signal: s}).wait(call)
+	case Barrier:
+		if err = until(call, nobody, func() (bool, error) { return g.inBarrier.TryLock(), nil }); err != nil {
+			return err
+		}
+		defer g.inBarrier.Unlock()
+		err = g.meet(call, l)
+	}
+	if err != nil || g.counters == nil {
+		return err
+	}
+	defer f.prune()
+	return f.await(call, l.stream, g.enqueue(s, l.stream))
+}
+
+// meet returns when all ranks have reached this rank's next barrier.
+func (g *gpuRegion) meet(call engine.Call, l *lane) error {
+	rank := g.fleet.shape.Rank
+	w := &gpuWait{g: g, Signal: Signal{Action: Barrier}}
+	if g.counters != nil {
+		// Streams and graphs count barriers too, so only the kernel's count is right.
+		g.ordering.Lock()
+		last := g.lastBarrier
+		g.ordering.Unlock()
+		if last != nil {
+			if err := until(call, nobody, last.Query); err != nil {
+				return err
+			}
+		}
+		own, err := g.look(rank, w.Signal)
+		if err != nil {
+			return err
+		}
+		g.barriers = own.sent
+	}
+	g.barriers++
+	w.barrier = g.barriers
+	if err := cmp.Or(l.stream.Fill(g.header(rank, enteredWord, 1), w.barrier), until(nil, nil, l.stream.Query)); err != nil {
+		return err
+	}
+	return w.wait(call)
+}
+
+// gpuWait is the host's part of a Barrier or a Wait. A Barrier moves Peer on as ranks come.
+type gpuWait struct {
+	g *gpuRegion
+	Signal
+	barrier uint32 // its number
+}
+
+func (w *gpuWait) lacks(s sight) bool {
+	if w.Action == Barrier {
+		return !s.reached(w.barrier)
+	}
+	return !s.hasSignal()
+}
+
+// Awaits reports whether the wait still needs something of a rank.
+func (w *gpuWait) Awaits(rank int) bool {
+	if w.Action == Wait && rank != w.Peer {
+		return false
+	}
+	s, err := w.g.look(rank, w.Signal)
+	return err != nil || w.lacks(s)
+}
+
+func (w *gpuWait) wait(call engine.Call) error {
+	return until(call, w, func() (bool, error) {
+		for ; w.Peer < w.g.fleet.shape.Ranks; w.Peer++ {
+			switch s, err := w.g.look(w.Peer, w.Signal); {
+			case err != nil:
+				return false, err
+			case w.lacks(s) && s.closed:
+				return false, cmp.Or(call.Poll(w), w.g.closedBy(w.Peer))
+			case w.lacks(s):
+				return false, w.g.Err()
+			case w.Action == Wait:
+				return true, nil
+			}
+		}
+		return true, nil
+	})
+}
+
+func (g *gpuRegion) enqueue(s Signal, on *cudart.Stream) (err error) {
+	heap.Enter()
+	defer heap.Leave()
+	switch s.Action {
+	case Put:
+		err = g.counters.Put(on, s.Peer, s.Channel)
+	case Wait:
+		err = g.counters.Wait(on, g.fleet.status, s.Peer, s.Channel)
+	default:
+		err = g.enqueueBarrier(on)
+	}
+	if err != nil {
+		return err
+	}
+	return g.fleet.track(g, s, on)
+}
+
+// enqueueBarrier orders a barrier after the last one, on whichever stream that is.
+func (g *gpuRegion) enqueueBarrier(on *cudart.Stream) error {
+	capturing, err := on.Capturing()
+	if err != nil {
+		return err
+	}
+	if capturing { // a graph cannot depend on work outside it
+		return g.counters.Barrier(on, g.fleet.status)
+	}
+	g.ordering.Lock()
+	defer g.ordering.Unlock()
+	if g.lastBarrier == nil {
+		g.lastBarrier, err = cudart.NewEvent(on.Device(), nil)
+	} else {
+		err = on.WaitEvent(g.lastBarrier)
+	}
+	if err == nil {
+		err = g.counters.Barrier(on, g.fleet.status)
+	}
+	if err != nil {
+		return err
+	}
+	return g.lastBarrier.Record(on)
+}

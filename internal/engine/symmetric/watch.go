@@ -1,0 +1,230 @@
+package symmetric
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/control"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/heap"
+)
+
+const (
+	watchEvery = 100 * time.Millisecond
+	// A kernel that has just taken its signal looks like one that waits for another,
+	// so it must look hopeless this many times in a row.
+	maxStrikes = 3
+	// closeWithin is how long Close waits for aborted kernels. They may be behind other work.
+	closeWithin = 200 * time.Millisecond
+)
+
+// collective is a tracked kernel that is no signal. The core finds out if that lacks a peer.
+var collective = Signal{Action: Put}
+
+// pending is a kernel on a stream that the library does not wait for.
+type pending struct {
+	errand
+	event   *cudart.Event // after it
+	strikes int
+}
+
+type errand struct {
+	g *gpuRegion
+	Signal
+}
+
+// watcher keeps the memory of a fleet's pending kernels until they have ended. It
+// breaks the communicator, which frees them, if one can never end or has given up.
+type watcher struct {
+	fleet *fleet
+	comm  Comm
+	fail  func(error)
+	stop  chan struct{}
+	spare pool[pending]
+
+	listMu   sync.Mutex
+	list     []*pending // in the order of their launch
+	captured bool       // graphs may run kernels at any time
+	watching bool
+	failure  error // of a GPU
+}
+
+// track notes the kernel that was last put on a stream.
+func (w *watcher) track(g *gpuRegion, s Signal, on *cudart.Stream) error {
+	capturing, err := on.Capturing()
+	if err != nil {
+		return err
+	}
+	var p *pending
+	if !capturing {
+		if p, err = w.record(on); err != nil {
+			return err
+		}
+		p.errand, p.strikes = errand{g, s}, 0
+		g.holds.Add(1)
+		heap.Enter()
+	}
+	w.listMu.Lock()
+	defer w.listMu.Unlock()
+	if w.captured = w.captured || capturing; p != nil {
+		w.list = append(w.list, p)
+	}
+	if !w.watching {
+		w.watching = true
+		go w.watch()
+	}
+	return nil
+}
+
+// record returns a pending whose event is at the end of a stream.
+func (w *watcher) record(on *cudart.Stream) (p *pending, err error) {
+	if p = w.spare.get(); p == nil {
+		w.listMu.Lock()
+		if len(w.list) > 0 && w.retire(w.list[0]) {
+			w.list = slices.Delete(w.list, 0, 1)
+		}
+		w.listMu.Unlock()
+		p = w.spare.get()
+	}
+	if p == nil {
+		p = new(pending)
+		if p.event, err = cudart.NewEvent(on.Device(), nil); err != nil {
+			return nil, err
+		}
+	}
+	if err = p.event.Record(on); err != nil {
+		w.spare.put(p)
+	}
+	return p, err
+}
+
+// retire lets go of a kernel if it has ended. It needs w.listMu.
+func (w *watcher) retire(p *pending) bool {
+	done, err := p.event.Query()
+	if err != nil {
+		w.failure = err
+	} else if !done {
+		return false
+	}
+	p.g.letGo()
+	p.g = nil
+	w.spare.put(p)
+	heap.Leave()
+	return true
+}
+
+// prune forgets the kernels that have ended, and reports whether that is all of them.
+func (w *watcher) prune() bool {
+	w.listMu.Lock()
+	defer w.listMu.Unlock()
+	w.list = slices.DeleteFunc(w.list, w.retire)
+	return len(w.list) == 0
+}
+
+func (w *watcher) close() {
+	close(w.stop)
+	deadline := time.Now().Add(closeWithin)
+	_ = until(nil, nil, func() (bool, error) { return w.prune() || time.Now().After(deadline), nil })
+}
+
+func (w *watcher) watch() {
+	ticker := time.NewTicker(watchEvery)
+	defer ticker.Stop()
+	for lost := 0; ; {
+		select {
+		case <-ticker.C:
+		case <-w.stop:
+			_ = until(nil, nil, func() (bool, error) { return w.prune(), nil })
+			return
+		}
+		w.listMu.Lock()
+		w.list = slices.DeleteFunc(w.list, w.retire)
+		w.watching = w.captured || len(w.list) > 0
+		watching, captured, err := w.watching, w.captured, w.failure
+		w.listMu.Unlock()
+		if err == nil {
+			err = w.fleet.gaveUp()
+		}
+		if err != nil {
+			w.fail(err)
+		}
+		if !watching {
+			return
+		}
+		w.comm.Team().WatchSuccessor()
+		w.judge()
+		// Whom a graph waits for is unknown, so the death of any rank is too much.
+		if rank := w.vanished(); captured && rank >= 0 {
+			if lost++; lost == maxStrikes {
+				w.blame("a CUDA graph on symmetric memory", rank)
+			}
+		}
+	}
+}
+
+func (w *watcher) vanished() int {
+	for rank, f := range w.comm.Team().Departures() {
+		if f.Kind == control.Lost {
+			return rank
+		}
+	}
+	return -1
+}
+
+// judge breaks the communicator if a kernel keeps waiting for a rank that is gone, or has closed the region.
+func (w *watcher) judge() {
+	oldest := map[errand]*pending{}
+	w.listMu.Lock()
+	for _, p := range w.list {
+		if p.Action != Put && oldest[p.errand] == nil {
+			oldest[p.errand] = p
+			p.g.holds.Add(1)
+		}
+	}
+	if len(oldest) > 0 {
+		heap.Enter() // keeps the fleet from being freed
+		defer heap.Leave()
+	}
+	w.listMu.Unlock()
+
+	for e, p := range oldest {
+		rank, departed := w.deserter(e)
+		w.listMu.Lock()
+		if p.strikes++; rank < 0 || p.errand != e {
+			p.strikes = 0
+		}
+		hopeless := p.strikes >= maxStrikes
+		w.listMu.Unlock()
+		if hopeless && departed {
+			w.blame("Enqueue"+e.g.Title(e.Action), rank)
+		} else if hopeless {
+			w.fail(e.g.closedBy(rank))
+		}
+		e.g.letGo()
+	}
+}
+
+// deserter returns a rank that an errand lacks and that will never come, or -1.
+func (w *watcher) deserter(e errand) (rank int, departed bool) {
+	from, to := e.Peer, e.Peer+1
+	if e.Action == Barrier {
+		from, to = 0, w.fleet.shape.Ranks
+	}
+	departures := w.comm.Team().Departures()
+	for rank := from; rank < to; rank++ {
+		s, err := e.g.look(rank, e.Signal)
+		lacks := e.Action == Wait && !s.hasSignal() || e.Action == Barrier && int32(s.offered-s.sent) < 0
+		if _, departed := departures[rank]; (err != nil || lacks) && (departed || s.closed) {
+			return rank, departed
+		}
+	}
+	return -1, false
+}
+
+// blame has the core word what became of a rank that has departed.
+func (w *watcher) blame(what string, rank int) {
+	_ = w.comm.Attend(context.Background(), what, rank, func(call engine.Call) error { return call.Poll(only(rank)) }) // Err has it
+}

@@ -1,0 +1,65 @@
+package heap
+
+import (
+	"context"
+	"errors"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/view"
+)
+
+// Multicast is one address for all ranks' memory of a Slab, and must be closed
+// before it. Its methods are the local steps of making one, in order. Each may be
+// taken only once the last has succeeded on all ranks, or it may never return.
+type Multicast struct {
+	Slab      *Slab
+	object    *cudart.Multicast
+	addresses *cudart.Reservation
+}
+
+// Create is one rank's step. The others need its ticket.
+func (m *Multicast) Create() (_ Ticket, err error) {
+	s := m.Slab
+	if m.object, err = cudart.NewMulticast(s.Device, s.Ranks, s.Bytes, s.Share); err != nil {
+		return Ticket{}, err
+	}
+	return export(m.object, s.Share)
+}
+
+// Join adds this rank's GPU.
+func (m *Multicast) Join(t Ticket) (err error) {
+	if m.object == nil {
+		if m.object, err = redeem(t, m.Slab.Shape, cudart.ImportMulticastFD, cudart.ImportMulticastFabric); err != nil {
+			return err
+		}
+	}
+	return m.object.AddDevice(m.Slab.Device)
+}
+
+// Bind adds this rank's memory, which takes one of the switch's slots.
+func (m *Multicast) Bind() error {
+	return m.object.Bind(context.Background(), 0, m.Slab.own, 0, m.Slab.Bytes)
+}
+
+// Open maps the address. That may wait for the GPU's work.
+func (m *Multicast) Open() (err error) {
+	s := m.Slab
+	if m.addresses, err = cudart.Reserve(s.Device, s.Bytes, s.Granule); err != nil {
+		return err
+	}
+	if err = m.addresses.MapMulticast(context.Background(), 0, m.object); err != nil {
+		return err
+	}
+	return m.addresses.SetAccess(0, s.Bytes, s.Device)
+}
+
+// View returns the multicast addresses.
+func (m *Multicast) View() view.View { return view.View(m.addresses.Buffer()) }
+
+// Close undoes the steps so far. That may wait for the GPU's work. m may be nil.
+func (m *Multicast) Close() error {
+	if m == nil {
+		return nil
+	}
+	return errors.Join(m.object.Close(), m.addresses.Close())
+}

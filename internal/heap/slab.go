@@ -1,0 +1,56 @@
+package heap
+
+import (
+	"errors"
+
+	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/view"
+)
+
+// Shape describes a slab. All but Device and Rank are alike on all ranks.
+type Shape struct {
+	Device, Rank, Ranks int
+	Bytes, Granule      int // of each rank's memory, and what that is a multiple of
+	Share               cudart.Share
+}
+
+// Slab is GPU memory of one size from every rank, mapped back to back on this
+// rank's GPU. Its methods are the local steps of making one, in order. After any
+// of them, failed or not, it may be closed.
+type Slab struct {
+	Shape
+	own       *cudart.PhysicalMemory
+	addresses *cudart.Reservation
+}
+
+// Alloc makes this rank's memory, and a ticket if there are other ranks.
+func (s *Slab) Alloc() (_ Ticket, err error) {
+	if s.own, err = cudart.AllocPhysical(s.Device, s.Bytes, s.Share); err != nil {
+		return Ticket{}, err
+	}
+	if s.addresses, err = cudart.Reserve(s.Device, s.Ranks*s.Bytes, s.Granule); err != nil {
+		return Ticket{}, err
+	}
+	if err = s.addresses.Map(s.Rank*s.Bytes, s.own); err != nil || s.Ranks == 1 {
+		return Ticket{}, err
+	}
+	return export(s.own, s.Share)
+}
+
+// Attach maps another rank's memory. The mapping keeps it alive, whatever that rank does.
+func (s *Slab) Attach(rank int, t Ticket) error {
+	memory, err := redeem(t, s.Shape, cudart.ImportPhysicalFD, cudart.ImportPhysicalFabric)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.addresses.Map(rank*s.Bytes, memory), memory.Close())
+}
+
+// Open lets the GPU reach all ranks' memory. That may wait for its work.
+func (s *Slab) Open() error { return s.addresses.SetAccess(0, s.Ranks*s.Bytes, s.Device) }
+
+// View returns all ranks' memory.
+func (s *Slab) View() view.View { return view.View(s.addresses.Buffer()) }
+
+// Close unmaps everything. That may wait for the GPU's work.
+func (s *Slab) Close() error { return errors.Join(s.addresses.Close(), s.own.Close()) }

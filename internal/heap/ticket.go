@@ -1,0 +1,51 @@
+package heap
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/goccl/goccl/cudart"
+)
+
+// ErrNoFile says that a message came without the descriptor that was sent with it.
+var ErrNoFile = errors.New("a descriptor did not arrive; this process may have too many open")
+
+// Ticket lets another rank open GPU memory or a multicast object. It has a fabric
+// handle, or a file that each holder closes.
+type Ticket struct {
+	Handle []byte
+	File   *os.File
+}
+
+type exporter interface {
+	ExportFD() (int, error)
+	ExportFabric() (cudart.FabricHandle, error)
+}
+
+func export(object exporter, share cudart.Share) (Ticket, error) {
+	if share == cudart.ShareFabric {
+		handle, err := object.ExportFabric()
+		return Ticket{Handle: handle[:]}, err
+	}
+	fd, err := object.ExportFD()
+	if err != nil {
+		return Ticket{}, err
+	}
+	return Ticket{File: os.NewFile(uintptr(fd), "goccl-gpu")}, nil
+}
+
+func redeem[T any](t Ticket, s Shape,
+	byFD func(device, fd, bytes int) (*T, error),
+	byFabric func(device int, h cudart.FabricHandle, bytes int) (*T, error),
+) (*T, error) {
+	switch want := len(cudart.FabricHandle{}); {
+	case s.Share == cudart.ShareFabric && len(t.Handle) != want:
+		return nil, fmt.Errorf("a fabric handle has %d bytes, want %d", len(t.Handle), want)
+	case s.Share == cudart.ShareFabric:
+		return byFabric(s.Device, cudart.FabricHandle(t.Handle), s.Bytes)
+	case t.File == nil:
+		return nil, ErrNoFile
+	}
+	return byFD(s.Device, int(t.File.Fd()), s.Bytes)
+}
