@@ -60,6 +60,8 @@ func Probe(forced string, localRank int, devices []int) (Offer, error) {
 	return o, nil
 }
 
+const oldestNCCL nccl.Version = 21800
+
 func (o *Offer) identify() error {
 	uuid, err := cudart.Device(o.Device).UUID()
 	if err != nil {
@@ -68,6 +70,9 @@ func (o *Offer) identify() error {
 	version, err := nccl.LibraryVersion()
 	if err != nil {
 		return err
+	}
+	if version < oldestNCCL {
+		return fmt.Errorf("NCCL is %v, want %v or later", version, oldestNCCL)
 	}
 	o.GPU, o.NCCL = fmt.Sprint(uuid), version.String()
 	if o.Forced == "" {
