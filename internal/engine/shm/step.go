@@ -19,8 +19,10 @@ type header struct {
 
 const headerBytes = int(unsafe.Sizeof(header{}))
 
-// more says that a rank has data left after this step.
-const more engine.Flags = 1 << 16
+const (
+	more    engine.Flags = 1 << (16 + iota) // the rank has data left after this step
+	weighed                                 // its mark has a balance
+)
 
 // stepsPerPoll is how often a call that never has to wait looks at its context.
 const stepsPerPoll = 256
@@ -119,14 +121,21 @@ func (s *steps) met() bool {
 // Awaits reports whether a rank has yet to post the step.
 func (s *steps) Awaits(rank int) bool { return s.headers[s.step&1][rank].step.Load() != s.step }
 
-// barrier takes one step, and merges the ranks' marks.
-func (e *Engine) barrier() (err error) {
+// barrier takes one step, and merges the ranks' marks. A rank that stages a call
+// meets its peers' first step of that call here, with data in their slots; only
+// calls that begin with a barrier on all ranks have a balance.
+func (e *Engine) barrier() error {
+	var flags engine.Flags
+	if e.mark.Balance != 0 {
+		flags = weighed
+	}
 	binary.NativeEndian.PutUint64(e.outbox(8), e.mark.Balance)
-	if e.mark.Flags, err = e.advanceWith(0); err != nil && !errors.Is(err, engine.ErrStaged) {
+	flags, err := e.advanceWith(flags)
+	if err != nil && !errors.Is(err, engine.ErrStaged) {
 		return err
 	}
-	e.mark.Balance = 0
-	for rank := range e.size {
+	e.mark.Flags, e.mark.Balance = flags&^weighed, 0
+	for rank := 0; flags&weighed != 0 && rank < e.size; rank++ {
 		e.mark.Balance += binary.NativeEndian.Uint64(e.inbox(rank, 8))
 	}
 	return nil
