@@ -11,7 +11,6 @@ import (
 	"github.com/goccl/goccl/internal/engine/shm"
 	"github.com/goccl/goccl/internal/engine/ucc"
 	"github.com/goccl/goccl/internal/fault"
-	"github.com/goccl/goccl/nccl"
 )
 
 // Names lists the backends.
@@ -60,19 +59,14 @@ func Probe(forced string, localRank int, devices []int) (Offer, error) {
 	return o, nil
 }
 
-const oldestNCCL nccl.Version = 21800
-
 func (o *Offer) identify() error {
 	uuid, err := cudart.Device(o.Device).UUID()
 	if err != nil {
 		return err
 	}
-	version, err := nccl.LibraryVersion()
+	version, err := ncclengine.Version()
 	if err != nil {
 		return err
-	}
-	if version < oldestNCCL {
-		return fmt.Errorf("NCCL is %v, want %v or later", version, oldestNCCL)
 	}
 	o.GPU, o.NCCL = fmt.Sprint(uuid), version.String()
 	if o.Forced == "" {
