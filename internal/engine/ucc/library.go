@@ -47,6 +47,9 @@ func load() (*library, error) {
 	defer librarySettings().apply()()
 	path, err := raw.Library.Load()
 	if err != nil {
+		if !strings.Contains(err.Error(), raw.Remedy) {
+			err = fmt.Errorf("%w; %s", err, raw.Remedy)
+		}
 		return nil, err
 	}
 	var v [3]uint32

@@ -13,13 +13,21 @@ import (
 	"github.com/goccl/goccl/internal/engine"
 )
 
-// A wait spins for about a round trip, and then sleeps on the sockets. It also
-// wakes after a sixteenth of its length so far, for transports that have none.
+// pace is how a wait goes: it spins for about a round trip, and then naps for
+// a share of the time for which it has seen no traffic.
+type pace struct {
+	spin, shortestNap, share time.Duration
+}
+
+var (
+	// Traffic ends a nap on the sockets, so its length hardly matters.
+	onSockets = pace{50 * time.Microsecond, time.Millisecond, 2}
+	blind     = pace{500 * time.Microsecond, 20 * time.Microsecond, 16}
+)
+
 const (
-	socketSpin, socketNap = 50 * time.Microsecond, time.Millisecond
-	blindSpin, blindNap   = 500 * time.Microsecond, 20 * time.Microsecond
-	longestNap            = 40 * time.Millisecond
-	pollEvery             = 5 * time.Millisecond
+	longestNap = 45 * time.Millisecond
+	pollEvery  = 5 * time.Millisecond
 
 	// silentAfter is how long a transfer sees no traffic before its peer's
 	// goodbye counts as a failure. Until then data may be behind it.
@@ -141,9 +149,9 @@ func (e *Engine) wait(call engine.Call, t *task) error {
 }
 
 func (e *Engine) drive(call engine.Call, t *task) error {
-	spin, shortest := blindSpin, blindNap
+	pace := blind
 	if e.team.sealed() {
-		spin, shortest = socketSpin, socketNap
+		pace = onSockets
 	}
 	w := waiter{Engine: e, task: t}
 	defer w.release()
@@ -164,14 +172,14 @@ func (e *Engine) drive(call engine.Call, t *task) error {
 			}
 			polled = waited
 		}
-		if waited-traffic < spin {
+		if waited-traffic < pace.spin {
 			continue
 		}
 		// UCC may have read a message and not yet acted on it, so only progress
 		// that began with nothing to read is followed by a nap.
 		var nap time.Duration
 		if mayNap {
-			nap = min(max((waited-traffic)/16, shortest), longestNap)
+			nap = min(max((waited-traffic)/pace.share, pace.shortestNap), longestNap)
 		}
 		if mayNap = !w.sleep(nap); !mayNap {
 			traffic = time.Since(start)
@@ -234,7 +242,7 @@ func (e *Engine) tend() {
 		}
 		switch calls := e.calls.Load(); {
 		case e.running.Load() > 0:
-			timer.Reset(2 * busyPause)
+			timer.Reset(idlePause)
 		case calls != seen:
 			seen = calls
 			timer.Reset(busyPause)
