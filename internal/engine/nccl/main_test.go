@@ -60,23 +60,33 @@ func try(n int, fn func(r *rank)) error {
 		return nil
 	})
 	for i := range ranks {
-		for _, owned := range ranks[i].owned {
+		for _, owned := range slices.Backward(ranks[i].owned) {
 			err = errors.Join(err, owned.Close())
 		}
 	}
 	return errors.Join(err, ctx.Err())
 }
 
-// run is try on the simulator, where nothing may fail or leak.
+// run is try, where nothing may fail, nor on the simulator leak.
 func run(t *testing.T, n int, fn func(r *rank)) {
 	t.Helper()
-	sim := gpusim.Current(t)
-	before := sim.Live()
-	if err := try(n, fn); err != nil {
+	needGPUs(t, n)
+	leaks := func() error { return nil }
+	if !gpusim.Real() {
+		sim := gpusim.Current(t)
+		before := sim.Live()
+		leaks = func() error { return settles(sim, before) }
+	}
+	if err := errors.Join(try(n, fn), leaks()); err != nil {
 		t.Fatal(err)
 	}
-	if err := settles(sim, before); err != nil {
-		t.Fatal(err)
+}
+
+func needGPUs(t *testing.T, n int) {
+	t.Helper()
+	gpusim.Require(t)
+	if count := must(cudart.DeviceCount()); count < n {
+		t.Skipf("needs %d GPUs, and there are %d", n, count)
 	}
 }
 
@@ -138,6 +148,12 @@ func (r *rank) gate(s *cudart.Stream) (open func()) {
 	check(s.WaitValue(word.Mapped(), cudart.AtLeast, 1))
 	other := r.stream()
 	return func() { check(other.WriteValue(word.Mapped(), 1)) }
+}
+
+func (r *rank) capture(s *cudart.Stream, batch *comm.Batch) *cudart.Graph {
+	graph := must(s.Capture(func() error { return r.Enqueue(r.ctx, s, batch) }))
+	r.owned = append(r.owned, graph)
+	return graph
 }
 
 func sumOf(b buffer.Buffer) *comm.Batch { return new(comm.Batch).AllReduceInPlace(b, reduceop.Sum) }

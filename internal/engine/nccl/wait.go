@@ -10,33 +10,39 @@ import (
 )
 
 const (
-	spinFor   = 100 * time.Microsecond // for the other side of a hand-over, which is dearer to wake
-	pollAfter = time.Millisecond       // the shortest time between two of a call's Polls
-	pollEvery = 20 * time.Millisecond  // and about the longest
+	spinFor    = 100 * time.Microsecond // for the other side of a hand-over, which is dearer to wake
+	shortWait  = 16 * time.Millisecond  // beyond it, pauses are long enough for the runtime's timers
+	pollAfter  = time.Millisecond       // the shortest time between two of a call's Polls
+	pollEvery  = 40 * time.Millisecond  // and about the longest
+	pauseShare = 16                     // a pause adds at most this fraction to a wait
 )
 
-// until asks done until it reports true or fails, ctx ends or the call, if there
-// is one, must give up. It adds about an eighth to a wait at most.
+// until asks done until it reports true or fails, ctx ends or the call, if there is one, must give up.
 func (e *Engine) until(ctx context.Context, call engine.Call, done func() (bool, error)) error {
-	var start time.Time
+	var over bool
 	var polled time.Duration
-	return poll.Until(ctx, func() (bool, error) {
-		if start.IsZero() {
-			start = time.Now()
-			return done()
+	start := time.Now()
+	ask := func() (_ bool, err error) {
+		if over, err = done(); over || err != nil {
+			return true, err
 		}
 		waited := time.Since(start)
-		if pause := min(waited/16, pollEvery); pause > time.Millisecond {
-			time.Sleep(pause) // Until's own pauses end there, which costs too much in a long wait
-		} else if !e.roomy() {
+		if call != nil && waited-polled >= pollAfter {
+			polled, err = waited, call.Poll(nil)
+		}
+		if !e.roomy() && waited < shortWait {
 			runtime.Gosched()
 		}
-		if ok, err := done(); ok || err != nil || call == nil || waited-polled < pollAfter {
-			return ok, err
+		return waited >= shortWait, err
+	}
+	err := poll.Until(ctx, ask)
+	for !over && err == nil {
+		time.Sleep(min(time.Since(start)/pauseShare, pollEvery))
+		if _, err = ask(); !over && err == nil {
+			err = ctx.Err()
 		}
-		polled = waited
-		return false, call.Poll(nil)
-	})
+	}
+	return err
 }
 
 // roomy reports whether every running call, and its thread, can spin without keeping others from a core.
