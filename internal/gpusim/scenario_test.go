@@ -24,6 +24,7 @@ var machines = map[string]Config{
 	"patient":  {Lag: time.Hour},
 	"fabrics":  {Devices: 4, Fabrics: []int{1, 1, 2, 0}, MulticastSlots: 1},
 	"spartan":  {SM: 80, NCCL: 22200, NoIMEX: true, AllocationsWait: true},
+	"bare":     {NoPeerAccess: true, NoVMM: true, NoWindows: true, HostFrom: "NODE"},
 	"nccl2.26": {NCCL: 22602},
 	"faulty":   {Faults: []Fault{{Symbol: KernelFault}, {Symbol: NetworkError, Nth: 2, Devices: []int{0}}}},
 }

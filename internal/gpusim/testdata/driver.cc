@@ -152,3 +152,14 @@ SCENARIO(ipc_shares_memory_and_events_within_a_host, "fabrics") {
     if (i == 0) REFUSED(cuMemFree_v2(address), CUDA_SUCCESS, "order");
   });
 }
+
+SCENARIO(a_launchers_variable_can_choose_the_host, "bare") {
+  auto& ids = shared_between_processes<CUuuid[3]>();
+  Processes{3}.run([&](int i) {
+    if (i == 1) setenv("NODE", "1", 1);
+    if (i == 2) be_on_host(1);
+    OK(cuInit(0));
+    OK(cuDeviceGetUuid_v2(&ids[i], 0));
+  });
+  CHECK(memcmp(&ids[0], &ids[1], 16) && !memcmp(&ids[1], &ids[2], 16));
+}

@@ -247,3 +247,36 @@ SCENARIO(a_network_error_shows_as_an_async_error, "faulty") {
   EQ(state, ncclRemoteError);
   EQ(cuStreamQuery(r.stream), CUDA_ERROR_NOT_READY);
 }
+
+SCENARIO(init_refuses_ranks_that_disagree, "plain") {
+  ncclUniqueId id = new_id();
+  Rank first(id, 0, 2);
+  await_stall("rank 1 of 2 to join");
+  ncclComm_t comm;
+  REFUSED(ncclCommInitRank(&comm, 3, id, 1), ncclInvalidUsage, "mismatch");
+  REFUSED(ncclCommInitRank(&comm, 2, id, 0), ncclInvalidUsage, "mismatch");
+}
+
+SCENARIO(a_busy_communicator_cannot_split_or_share_a_group_with_init, "plain") {
+  auto ranks = pair();
+  ranks[0].run(ranks[0].all_reduce());
+  ncclComm_t child;
+  REFUSED(ncclCommSplit(ranks[0].comm, 0, 0, &child, nullptr), ncclInvalidUsage, "order");
+  ncclConfig_t config = settings(0);
+  OK(ncclGroupStart());
+  OK(ncclCommInitRankConfig(&child, 1, new_id(), 0, &config));
+  OK(ranks[1].all_reduce());
+  REFUSED(ncclGroupEnd(), ncclInvalidUsage, "group");
+  EQ(settled(child, ncclInProgress), ncclInvalidUsage);
+}
+
+SCENARIO(a_bare_machine_lacks_peers_virtual_memory_and_windows, "bare") {
+  CUcontext first = use(0);
+  use(1);
+  EQ(cuCtxEnablePeerAccess(first, 0), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+  Handle handle;
+  EQ(create(&handle, 0, 0), CUDA_ERROR_NOT_SUPPORTED);
+  auto window = reinterpret_cast<ncclWindow_t>(1);
+  OK(ncclCommWindowRegister(alone(), as_pointer(device_words(1)), 4, &window, 0));
+  CHECK(!window);
+}

@@ -85,7 +85,7 @@ inline void copy_now(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream st
 }
 
 inline uint32_t word_at(CUdeviceptr address, CUstream stream = nullptr) {
-  uint32_t word;
+  uint32_t word = 0;
   copy_now(address_of(&word), address, 4, stream);
   return word;
 }
@@ -163,6 +163,7 @@ struct Processes {
 inline void be_on_host(int host) { setenv("GOCCL_SIM_HOST", std::to_string(host).c_str(), 1); }
 
 int main(int argc, char** argv) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const Scenario& s : scenarios) {
     if (argc == 1) printf("%s %s\n", s.name, s.machine);
     if (argc == 1 || strcmp(s.name, argv[1])) continue;
