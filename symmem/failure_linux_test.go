@@ -1,0 +1,219 @@
+package symmem_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/gpusim"
+	"github.com/goccl/goccl/internal/testjob"
+	"github.com/goccl/goccl/reduceop"
+	"github.com/goccl/goccl/symmem"
+)
+
+var killed = register("killed", func(r *rank) {
+	var err error
+	fmt.Println("ready")
+	switch r.arg {
+	case "Rendezvous":
+		// On a GPU each takes a slab of its own, so most of the time goes on making those.
+		for err == nil {
+			var region *symmem.Region
+			region, err = r.try(buffer.Float32, 5<<20)
+			ok(region.Close())
+		}
+	case "AllReduce":
+		region := r.region(buffer.Float32, 2000)
+		for fmt.Println("calling"); err == nil; {
+			err = r.AllReduceInPlace(r.ctx, region.Local(), reduceop.Sum)
+		}
+	default:
+		region := r.region(buffer.Float32, 1)
+		if fmt.Println("calling"); r.Rank() == 1 {
+			testjob.Hear()
+		}
+		if r.Rank() == 0 {
+			err = region.Barrier(r.ctx)
+		} else {
+			err = region.WaitSignal(r.ctx, 1, 0)
+		}
+	}
+	fails(err, comm.ErrPeerLost)
+	blames(err, 1)
+})
+
+func TestARankThatDies(t *testing.T) {
+	for call, delays := range map[string][]time.Duration{"Rendezvous": {0, 30, 90, 200}, "AllReduce": {20}, "signals": {20}} {
+		t.Run(call, func(t *testing.T) {
+			each(t, []setting{{host, 3, true}, {ownGPU, 3, true}}, func(t *testing.T, s setting) {
+				for _, delay := range delays {
+					job, line := s.job(t, call), "calling"
+					var sim *gpusim.Sim
+					if s.where != host && !gpusim.Real() {
+						sim = gpusim.New(t, gpusim.Config{})
+						job.Env = sim.Env()
+					}
+					if call == "Rendezvous" {
+						line = "ready"
+					}
+					ranks := testjob.Start(t, killed, job)
+					for _, p := range ranks.Ranks {
+						must(p.Line(line))
+					}
+					time.Sleep(delay * time.Millisecond)
+					ok(ranks.Ranks[1].Signal(syscall.SIGKILL))
+					if err := ranks.WaitExcept(1); err != nil {
+						t.Fatal(err)
+					}
+					for _, rank := range []int{0, 2} {
+						if sim != nil && len(sim.LiveIn(ranks.Ranks[rank].PID())) > 0 {
+							t.Errorf("after %d ms, rank %d left %v", delay, rank, sim.LiveIn(ranks.Ranks[rank].PID()))
+						}
+					}
+				}
+			})
+		})
+	}
+}
+
+// usage is what a process holds that a region could leak.
+func usage() string {
+	maps := string(must(os.ReadFile("/proc/self/maps")))
+	text := fmt.Sprint("descriptors ", len(must(os.ReadDir("/proc/self/fd"))), ", shared mappings ", strings.Count(maps, " rw-s "))
+	if simulator != nil {
+		text += fmt.Sprint(", handles ", simulator.LiveIn(os.Getpid()))
+	}
+	return text
+}
+
+var churn = register("churn", func(r *rank) {
+	use := func(n int) {
+		region := r.region(buffer.Int32, n)
+		ends := []buffer.Buffer{region.Local().Slice(0, min(n, 64)), region.Local().Slice(max(n-64, 0), n), must(region.SignalPad(r.Rank()))}
+		for _, b := range ends {
+			r.holds(b, constant(0), "a new region")
+		}
+		for _, b := range ends {
+			r.write(b, constant(-1))
+		}
+		ok(region.Close())
+	}
+	use(1)
+	ok(r.Barrier(r.ctx))
+	before, goroutines := usage(), runtime.NumGoroutine()
+	ok(r.Barrier(r.ctx))
+	for i := range 1000 {
+		if n := i * 37 % 5000; i%250 == 249 {
+			use(i * 5000) // the last has a slab to itself
+		} else {
+			use(n)
+		}
+	}
+	ok(r.Barrier(r.ctx))
+	expect(eventually(func() bool { return usage() == before && runtime.NumGoroutine() <= goroutines }),
+		"the process has %s and %d goroutines, want %s and %d", usage(), runtime.NumGoroutine(), before, goroutines)
+	ok(r.Barrier(r.ctx))
+})
+
+func TestAThousandRegionsLeaveNothing(t *testing.T) {
+	each(t, []setting{{host, 2, true}, {host, 2, false}, {ownGPU, 2, false}}, func(t *testing.T, s setting) {
+		job := s.job(t, "")
+		if s.where != host && !gpusim.Real() {
+			simulator = gpusim.Current(t)
+		}
+		testjob.Run(t, churn, job)
+	})
+}
+
+// Whichever call of the driver fails, the ranks get the same outcome, and a region that they get works.
+func TestEveryFailureOfTheDriver(t *testing.T) {
+	sim := gpusim.Current(t)
+	checkLeaks(t, sim)
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
+	meet := func(before, after func()) error {
+		var outcomes [2]error
+		err := group.Run(t.Context(), 2, &group.Options{Backend: "shm", Timeout: time.Minute}, func(ctx context.Context, world *group.Group) error {
+			r := &rank{Communicator: world.Global(), ctx: ctx, where: ownGPU}
+			together := func(fn func()) {
+				if ok(r.Barrier(ctx)); r.Rank() == 0 {
+					fn()
+				}
+				ok(r.Barrier(ctx))
+			}
+			together(before)
+			region, err := symmem.RendezvousOn(ctx, r.Communicator, r.Rank(), buffer.Float32, 100)
+			together(after)
+			if outcomes[r.Rank()] = err; err != nil {
+				region = r.region(buffer.Float32, 100)
+			}
+			r.allReduces(region, comm.Auto)
+			return region.Barrier(ctx)
+		})
+		if fmt.Sprint(outcomes[0]) != fmt.Sprint(outcomes[1]) {
+			err = errors.Join(err, fmt.Errorf("the outcomes differ: %v", outcomes))
+		}
+		return err
+	}
+	var calls []gpusim.Call
+	ok(meet(sim.Trace, func() { calls = sim.Calls() }))
+	tried, perSymbol := 0, 1
+	if os.Getenv("GOCCL_TEST_LONG") == "1" {
+		perSymbol = 100
+	}
+	for _, fault := range gpusim.FaultsFor(calls, perSymbol) {
+		if fault.Devices[0] == 0 && perSymbol == 1 && fault.Symbol != "cuMulticastCreate" {
+			continue
+		}
+		tried++
+		if err := meet(func() { sim.Fail(fault) }, func() { sim.Fail() }); err != nil {
+			t.Errorf("with %+v: %v", fault, err)
+		}
+	}
+	if fired := len(sim.Fired()); fired < 15 {
+		t.Errorf("%d of %d faults struck, want 15 or more", fired, tried)
+	}
+}
+
+var idle = register("idle", func(r *rank) {
+	region := r.region(buffer.Int32, 1)
+	defer region.Close()
+	if r.Rank() == 1 {
+		time.Sleep(5 * time.Second)
+		ok(region.PutSignal(r.ctx, 0, 0))
+		return
+	}
+	cpu := func() time.Duration {
+		var u syscall.Rusage
+		ok(syscall.Getrusage(syscall.RUSAGE_SELF, &u))
+		return time.Duration(u.Utime.Nano() + u.Stime.Nano())
+	}
+	used := make(chan time.Duration)
+	go func() {
+		time.Sleep(time.Second)
+		start := cpu()
+		time.Sleep(3 * time.Second)
+		used <- cpu() - start
+	}()
+	ok(region.WaitSignal(r.ctx, 1, 0))
+	d := <-used
+	expect(d < 30*time.Millisecond, "three seconds of waiting took %v of CPU", d)
+})
+
+func TestAWaitingRankIdles(t *testing.T) {
+	if os.Getenv("GOCCL_TEST_LONG") != "1" {
+		t.Skip("set GOCCL_TEST_LONG=1")
+	}
+	run(t, idle, "", setting{host, 2, true}, setting{host, 2, false}, setting{ownGPU, 2, true})
+}
