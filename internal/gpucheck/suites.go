@@ -1,0 +1,102 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// frame starts the lines that the testing package itself prints under
+// -test.v=test2json, and so tells them from those of a test's child processes.
+const frame = "\x16"
+
+// simulatorOnly is how package gpusim skips a test that injects faults or reads its ledger.
+const simulatorOnly = "needs the simulator"
+
+func (c *checker) suiteStep(s suite) *step {
+	return &step{
+		name:    "test " + s.Package,
+		limit:   2 * time.Minute,
+		dir:     filepath.Dir(c.kit.testBinary(s)),
+		command: []string{c.kit.testBinary(s), "-test.v=test2json", "-test.run=^(" + strings.Join(s.Tests, "|") + ")$"},
+		judge:   judgeTests,
+	}
+}
+
+var (
+	testEvent = regexp.MustCompile(`^` + frame + `\s*(=== \w+|--- \w+:) +(\S*)`)
+	logPrefix = regexp.MustCompile(`^\s+\S+\.go:\d+: `)
+)
+
+// judgeTests counts only tests with no subtests, since a parent passes even if all of those were skipped.
+func judgeTests(output string, err error) result {
+	var (
+		current           string
+		passes, failures  []string
+		reasons           []string
+		skips, simulators int
+		said              = map[string]string{} // by test, its last message
+		parents           = map[string]bool{}
+	)
+	for line := range strings.Lines(output) {
+		event := testEvent.FindStringSubmatch(line)
+		if event == nil {
+			if prefix := logPrefix.FindString(line); prefix != "" {
+				said[current] = strings.TrimSpace(line[len(prefix):])
+			}
+			continue
+		}
+		current = event[2]
+		for i, c := range current {
+			if c == '/' {
+				parents[current[:i]] = true
+			}
+		}
+		switch kind, why := event[1], said[current]; {
+		case kind == "--- FAIL:":
+			failures = append(failures, current)
+		case kind == "--- PASS:":
+			passes = append(passes, current)
+		case kind == "--- SKIP:" && strings.HasPrefix(why, simulatorOnly):
+			simulators++
+		case kind == "--- SKIP:":
+			if skips++; !slices.Contains(reasons, why) {
+				reasons = append(reasons, why)
+			}
+		}
+	}
+	passes = slices.DeleteFunc(passes, func(name string) bool { return parents[name] })
+
+	switch {
+	case len(failures) > 0:
+		return result{failed, firstFew(failures)}
+	case err != nil:
+		return byExit(strings.ReplaceAll(output, frame, ""), err)
+	case !strings.Contains(output, frame+"PASS\n"):
+		return result{failed, "it exited before its tests had ended"}
+	}
+	r := result{passed, fmt.Sprintf("%d ran", len(passes))}
+	if simulators > 0 {
+		r.detail += fmt.Sprintf(", %d are for the simulator only", simulators)
+	}
+	if skips > 0 {
+		r = result{partial, fmt.Sprintf("%s, %d skipped: %s", r.detail, skips, firstFew(reasons))}
+	}
+	if len(passes) == 0 {
+		r.verdict = skipped
+	}
+	return r
+}
+
+func firstFew(items []string) string {
+	const few = 2
+	if len(items) > few {
+		return fmt.Sprintf("%s; and %d more", strings.Join(items[:few], "; "), len(items)-few)
+	}
+	return strings.Join(items, "; ")
+}
