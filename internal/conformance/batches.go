@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
@@ -101,7 +99,7 @@ func (s *suite) batches() error {
 func (s *suite) spellingsMatch() error {
 	for _, name := range []string{"Reduce", "AllReduce", "AllGather", "Gather", "Scatter", "ReduceScatter", "AllToAll"} {
 		k := s.newCall(methodNamed(name), s.n, 19)
-		if k.batched = s.me%2 == 0; s.me%3 == 1 && s.alike(name) {
+		if k.batched = s.me%2 == 0; s.me%3 == 1 && !s.uniform {
 			k.method = methodNamed(name + "InPlace")
 		}
 		if err := s.try(s.c, k); err != nil {
@@ -286,14 +284,4 @@ func (s *suite) randomGroups() ([]*group.Group, error) {
 		groups = append(groups, g)
 	}
 	return groups, nil
-}
-
-// alike reports whether ranks may differ in whether a call is in place. On nccl
-// that changes how some calls run, and only the agreement check tells the others.
-func (s *suite) alike(name string) bool {
-	return s.c.Backend() != "nccl" || name != "ReduceScatter" && name != "AllToAll" || checked()
-}
-
-func checked() bool {
-	return !slices.Contains([]string{"off", "0", "false"}, strings.ToLower(strings.TrimSpace(os.Getenv("GOCCL_CHECK"))))
 }

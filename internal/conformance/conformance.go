@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"regexp"
 	"slices"
 
@@ -108,6 +109,10 @@ type suite struct {
 	gpu    *pool      // nil with host memory only
 	host   *scratch
 	opened []*group.Group
+
+	// uniform is set on nccl without the agreement check, where a call's buffers
+	// must be in the same kind of memory, and as well aligned, on all ranks.
+	uniform bool
 }
 
 // Run is called by every rank of world, and returns the first failure that this
@@ -121,6 +126,7 @@ func Run(ctx context.Context, world *group.Group, c Config) (err error) {
 		return fmt.Errorf("conformance: no part matches %q", c.Only)
 	}
 	s := &suite{Config: c, ctx: ctx, world: world, c: world.Global(), me: world.Rank(), n: world.Size(), host: new(scratch)}
+	s.uniform = s.c.Backend() == "nccl" && slices.Contains([]string{"off", "0", "false"}, os.Getenv("GOCCL_CHECK"))
 	if c.Memory != Host {
 		if s.gpu, err = s.newPool(2*s.longest() + 2<<20); err != nil {
 			return err

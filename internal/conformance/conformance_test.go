@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/gpusim"
@@ -36,7 +37,7 @@ func run(t *testing.T, backend string, processes bool, plans ...plan) {
 			} else if testing.Short() {
 				c.Scale = min(c.Scale+1, Minimal)
 			}
-			job := testjob.Job{NodeSizes: p.nodes, Backend: backend, Processes: processes, Hosts: p.hosts, Arg: c.Arg(), Env: strings.Fields(p.env)}
+			job := testjob.Job{NodeSizes: p.nodes, Backend: backend, Processes: processes, Hosts: p.hosts, Arg: c.Arg(), Deadline: 10 * time.Minute, Env: strings.Fields(p.env)}
 			if backend == "nccl" || p.memory != Host {
 				job.RankEnv = useGPUs(t, job)
 			}
@@ -128,6 +129,7 @@ func TestNCCLGoroutines(t *testing.T) {
 		plan{nodes: []int{4}, memory: Device, scale: Reduced, env: tinyBuckets},
 		plan{nodes: []int{4, 4}, memory: Device, scale: Minimal},
 		plan{nodes: []int{3}, memory: Device, scale: Minimal, env: unchecked},
+		plan{nodes: []int{3}, memory: Host, scale: Reduced, env: unchecked},
 	)
 }
 

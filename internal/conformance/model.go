@@ -15,6 +15,7 @@ const (
 	aligned    alignment = iota
 	anyElement           // a few elements past a cache line, differing between buffers and ranks
 	anyByte
+	oddByte // for anyByte, where ranks must not differ
 )
 
 // call is a case, described alike on all ranks.

@@ -74,6 +74,9 @@ func (s *suite) sameEverywhere(t *trial) error {
 // prepare puts a rank's buffers in place.
 func (s *suite) prepare(c *comm.Communicator, k call) (*trial, error) {
 	me, n := c.Rank(), c.Size()
+	if s.uniform && k.align == anyByte {
+		k.align = oddByte
+	}
 	t := &trial{call: k, c: c, args: args{op: k.op, root: k.root, count: k.count, dst: (me + k.root) % n, src: (me + n - k.root) % n}}
 	switch {
 	case k.kind == barrier:
@@ -152,6 +155,8 @@ func (k call) skew(rank, which int) int {
 		return steps * k.t.Size()
 	case anyByte:
 		return steps
+	case oddByte:
+		return steps | 1
 	}
 	return 0
 }
