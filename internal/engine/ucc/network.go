@@ -71,8 +71,9 @@ func chooseNetwork(address netip.Addr) (network, error) {
 	// Large messages wait for their receiver, so a sender cannot fill its memory.
 	s.suggest("UCX_RNDV_THRESH", "256k")
 	s.suggest("UCX_TCP_TX_SEG_SIZE", "64k")
-	// From 64 ranks UCC would switch to an algorithm that our tests never reach.
-	s.suggest("UCC_TL_UCP_TUNE", "alltoallv:@pairwise")
+	// The ring AllGatherV of 1.8 crashes in a context like ours, and from 64 ranks
+	// AllToAllV would switch to an algorithm that our tests never reach.
+	s["UCC_TL_UCP_TUNE"] = "allgatherv:@knomial#alltoallv:@pairwise"
 	return n, nil
 }
 

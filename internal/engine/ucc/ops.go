@@ -67,32 +67,53 @@ func (e *Engine) describe(op *engine.Op) (args arguments) {
 	if op.Kind != engine.Broadcast && op.Send.Overlaps(op.Recv) {
 		args.Flags |= raw.InPlace
 	}
-	switch op.Kind {
-	case engine.AllGatherV, engine.AllToAllV:
-		*dst = e.uneven(0, as, op.Recv, op.RecvBlocks(e.size))
-	case engine.ReduceScatterV:
-		*dst = e.uneven(0, as, op.Recv, op.SendBlocks(e.size))
-	}
-	if op.Kind == engine.AllToAllV || op.Kind == engine.Scatter {
-		*src = e.uneven(2, as, op.Send, op.SendBlocks(e.size))
+	send, recv := op.SendBlocks(e.size), op.RecvBlocks(e.size)
+	switch {
+	case op.Kind == engine.AllGatherV:
+		*dst = e.table(0).describe(as, op.Recv, recv)
+	case op.Kind == engine.ReduceScatterV:
+		*dst = e.table(0).describe(as, op.Recv, send)
+
+	// UCC would send this rank's own block through a socket, so we copy that.
+	case op.Kind == engine.Scatter && op.Peer == e.rank:
+		*src = e.table(0).describe(as, op.Send, send)
+		copy(op.Recv.Bytes(), e.own(op.Send, send))
+		args.Flags |= raw.InPlace
+	case op.Kind == engine.AllToAllV, op.Kind == engine.AllToAll && send.Size(0) > smallBlock:
+		args.CollType = raw.AllToAllV
+		*src, *dst = e.table(0).describe(as, op.Send, send), e.table(1).describe(as, op.Recv, recv)
+		copy(e.own(op.Recv, recv), e.own(op.Send, send))
+		e.table(0).counts[e.rank], e.table(1).counts[e.rank] = 0, 0
 	}
 	return args
 }
 
-// tableCount is how many tables a collective needs: counts and offsets, for both sides.
-const tableCount = 4
+// smallBlock is the size up to which UCC's AllToAll relays blocks, and so needs few connections.
+const smallBlock = 128
 
-// uneven describes a view of blocks, in the table at index and the next.
-func (e *Engine) uneven(index int, as arithmetic, v view.View, blocks engine.Blocks) raw.BufferV {
-	tables := unsafe.Slice((*uint64)(e.tables.Pointer()), tableCount*e.size)[index*e.size:]
-	counts, offsets := tables[:e.size], tables[e.size:]
+func (e *Engine) own(v view.View, blocks engine.Blocks) []byte {
+	return v.Cut(blocks.Offset(e.rank), blocks.Size(e.rank)).Bytes()
+}
+
+// table has an entry for each rank's block, in memory that UCC may keep.
+type table struct{ counts, offsets []uint64 }
+
+// tablesBytes is the room for the two tables that a collective may need.
+func tablesBytes(ranks int) int { return 2 * 2 * 8 * ranks }
+
+func (e *Engine) table(index int) table {
+	words := unsafe.Slice((*uint64)(e.tables.Pointer()), e.tables.Size()/8)[2*index*e.size:]
+	return table{words[:e.size], words[e.size:]}
+}
+
+func (t table) describe(as arithmetic, v view.View, blocks engine.Blocks) raw.BufferV {
 	var offset uint64
-	for rank := range counts {
-		counts[rank], offsets[rank] = uint64(blocks.Size(rank)/as.unit), offset
-		offset += counts[rank]
+	for rank := range t.counts {
+		t.counts[rank], t.offsets[rank] = uint64(blocks.Size(rank)/as.unit), offset
+		offset += t.counts[rank]
 	}
 	return raw.BufferV{
-		Buffer: v.Addr(), Counts: uintptr(unsafe.Pointer(&counts[0])), Displacements: uintptr(unsafe.Pointer(&offsets[0])),
+		Buffer: v.Addr(), Counts: uintptr(unsafe.Pointer(&t.counts[0])), Displacements: uintptr(unsafe.Pointer(&t.offsets[0])),
 		Datatype: as.datatype, MemType: raw.HostMemory,
 	}
 }

@@ -81,7 +81,7 @@ func (e *Engine) prepare(s engine.Setup) (err error) {
 	if _, err = load(); err != nil || e.size == 1 {
 		return err
 	}
-	if e.tables, err = e.memory.lend(tableCount * 8 * e.size); err != nil {
+	if e.tables, err = e.memory.lend(tablesBytes(e.size)); err != nil {
 		return err
 	}
 	network, err := chooseNetwork(reachedAt(s))
