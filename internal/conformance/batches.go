@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,7 +141,7 @@ func (s *suite) waitGivesUpAlone() error {
 // them holds. It writes and reads a piece at a time, so as not to need copies of the whole.
 func (s *suite) ring() (err error) {
 	const piece = 64 * period * 4
-	size, roomy := s.scaled(min(64<<20, (256<<20)/s.n), 2<<20, 600<<10), *s
+	size, roomy := s.scaled(min(64<<20, (256<<20)/s.n), 2<<20, 600<<10), new(suite)
 	if s.gpu != nil {
 		if roomy.gpu, err = s.newPool(2*size + 2*lineBytes); err != nil {
 			return err
@@ -170,10 +169,7 @@ func (s *suite) ring() (err error) {
 			err = fmt.Errorf("received wrongly from byte %d: %w", at, err)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return cmp.Or(s.c.Barrier(s.ctx), roomy.gpu.close())
+	return err
 }
 
 // concurrency checks what only the host backends promise.

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/group"
 	"github.com/goccl/goccl/internal/testjob"
 )
@@ -101,14 +102,15 @@ var parts = []part{
 // suite is one rank's run.
 type suite struct {
 	Config
-	ctx    context.Context
-	world  *group.Group
-	c      *comm.Communicator // the world's
-	me, n  int
-	random *rand.Rand // all ranks draw the same numbers from it
-	gpu    *pool      // nil with host memory only
-	host   *scratch
-	opened []*group.Group
+	ctx       context.Context
+	world     *group.Group
+	c         *comm.Communicator // the world's
+	me, n     int
+	random    *rand.Rand // all ranks draw the same numbers from it
+	gpu       *pool      // nil with host memory only
+	host      *scratch
+	opened    []*group.Group
+	allocated []*cudart.Memory
 
 	// uniform is set on nccl without the agreement check, where a call's buffers
 	// must be in the same kind of memory, and as well aligned, on all ranks.
@@ -142,7 +144,10 @@ func Run(ctx context.Context, world *group.Group, c Config) (err error) {
 			return fmt.Errorf("conformance: %s, on %d ranks of %s with %v memory: %w", p.name, s.n, s.c.Backend(), c.Memory, err)
 		}
 	}
-	return s.gpu.close()
+	for _, memory := range s.allocated {
+		err = errors.Join(err, memory.Close())
+	}
+	return err
 }
 
 func (s *suite) runPart(p part) error {

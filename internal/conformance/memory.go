@@ -14,8 +14,8 @@ const (
 	guardValue = 0xa5
 )
 
-// pool is a rank's GPU memory. It is allocated once, since allocating and
-// freeing may wait for peers' kernels. The nil pool has nothing.
+// pool is a rank's GPU memory. It is freed only after the last call, since
+// freeing waits for peers' kernels, which may be waiting for this rank.
 type pool struct {
 	device int
 	memory *cudart.Memory
@@ -35,6 +35,7 @@ func (s *suite) newPool(size int) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.allocated = append(s.allocated, memory)
 	return &pool{device: device, memory: memory}, s.c.Barrier(s.ctx)
 }
 
@@ -66,13 +67,6 @@ func (s *suite) reset() {
 	if s.host.used = 0; s.gpu != nil {
 		s.gpu.used = 0
 	}
-}
-
-func (p *pool) close() error {
-	if p == nil {
-		return nil
-	}
-	return p.memory.Close()
 }
 
 func (s *suite) take(size int, onGPU bool) buffer.Buffer {
