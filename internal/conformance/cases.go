@@ -36,6 +36,18 @@ func (s *suite) calls() error {
 	})
 }
 
+// uneven leaves one rank of each V call with nothing, while the others have data.
+func (s *suite) uneven() error {
+	return s.forMethods(func(m method) (calls []call) {
+		for root := 0; root < s.n && m.uneven; root++ {
+			k := s.newCall(m, s.n, 9)
+			k.root, k.idle = root, true
+			calls = append(calls, k)
+		}
+		return calls
+	})
+}
+
 // types moves every type with every call that does not reduce.
 func (s *suite) types() error {
 	return s.forMethods(func(m method) (calls []call) {

@@ -75,6 +75,7 @@ type part struct {
 
 var parts = []part{
 	{"calls", (*suite).calls},
+	{"uneven", (*suite).uneven},
 	{"types", (*suite).types},
 	{"operators", (*suite).operators},
 	{"rounding", (*suite).rounding},

@@ -141,3 +141,10 @@ func TestNCCLProcesses(t *testing.T) {
 		plan{nodes: []int{2}, memory: Device, scale: Minimal, env: "NCCL_COMM_BLOCKING=1"},
 	)
 }
+
+// The oldest NCCL lacks several collectives, and keeps a call's progress in the calling thread.
+func TestOldestNCCL(t *testing.T) {
+	if gpusim.Isolated(t, gpusim.Config{NCCL: 21801, Driver: 12040, SM: 80}) {
+		run(t, "nccl", false, plan{nodes: []int{3, 1}, memory: Mixed, scale: Minimal})
+	}
+}

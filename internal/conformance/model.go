@@ -28,6 +28,7 @@ type call struct {
 	members int  // further buffers of a coalesced call, which are short
 	mixed   bool // they have any type that takes op
 	align   alignment
+	idle    bool // the root's uneven counts are all zero
 	wild    bool
 	batched bool
 	seed    uint64
@@ -62,6 +63,11 @@ func (k call) between(from, to int) int {
 		from = to
 	case k.form == aliased:
 		from, to = min(from, to), max(from, to)
+	}
+	if k.idle && (from == k.root || to == k.root) {
+		return 0
+	} else if k.idle {
+		return k.count
 	}
 	return [...]int{0, k.count, k.draw(to, from+1<<16, k.count+1)}[k.draw(from, to, 3)]
 }
