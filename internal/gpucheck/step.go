@@ -145,11 +145,11 @@ func lastLine(text string) string {
 // leaves each later step a share, so that one hang cannot starve them all.
 func allowance(steps []*step, left time.Duration) time.Duration {
 	var later time.Duration
+	count := time.Duration(1)
 	for _, s := range steps[1:] {
 		if s.skip == "" {
-			later += s.limit
+			later, count = later+s.limit, count+1
 		}
 	}
-	left -= 2 * lastWords
-	return min(steps[0].limit, max(left-later/5, left/time.Duration(len(steps))))
+	return min(steps[0].limit, max(left-later/4, left/count)-2*lastWords)
 }

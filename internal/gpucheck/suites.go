@@ -20,11 +20,14 @@ const simulatorOnly = "needs the simulator"
 
 func (c *checker) suiteStep(s suite) *step {
 	return &step{
-		name:    "test " + s.Package,
-		limit:   2 * time.Minute,
-		dir:     filepath.Dir(c.kit.testBinary(s)),
-		command: []string{c.kit.testBinary(s), "-test.v=test2json", "-test.run=^(" + strings.Join(s.Tests, "|") + ")$"},
-		judge:   judgeTests,
+		name:  "test " + s.Package,
+		limit: 2 * time.Minute,
+		dir:   filepath.Dir(c.kit.testBinary(s)),
+		command: []string{
+			c.kit.testBinary(s), "-test.v=test2json", "-test.run=^(" + strings.Join(s.Tests, "|") + ")$",
+			fmt.Sprint("-test.short=", c.simulated), // the simulator is far slower than a GPU
+		},
+		judge: judgeTests,
 	}
 }
 
@@ -82,7 +85,7 @@ func judgeTests(output string, err error) result {
 	}
 	r := result{passed, fmt.Sprintf("%d ran", len(passes))}
 	if simulators > 0 {
-		r.detail += fmt.Sprintf(", %d are for the simulator only", simulators)
+		r.detail += fmt.Sprintf(", %d simulator-only", simulators)
 	}
 	if skips > 0 {
 		r = result{partial, fmt.Sprintf("%s, %d skipped: %s", r.detail, skips, firstFew(reasons))}

@@ -1,0 +1,78 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/goccl/goccl/internal/gpusim"
+)
+
+const playVariable = "GOCCL_TEST_PLAY"
+
+// TestPlay acts as a suite, for TestVerdicts to judge what the testing package really prints.
+func TestPlay(t *testing.T) {
+	acts, playing := os.LookupEnv(playVariable)
+	if !playing {
+		t.Skip("only for TestVerdicts")
+	}
+	for act := range strings.FieldsSeq(acts) {
+		t.Run(act, func(t *testing.T) {
+			switch act {
+			case "skip":
+				t.Skip("needs 2 GPUs")
+			case "simulator":
+				gpusim.Current(t)
+			case "fail":
+				t.Error("wrong")
+			case "echo":
+				fmt.Println("--- PASS: TestOfAChild (0.00s)")
+				t.Skip("needs 2 GPUs")
+			case "exit":
+				os.Exit(3)
+			case "hang":
+				time.Sleep(time.Hour)
+			}
+		})
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		test, acts string
+		want       result
+	}{
+		{"TestPlay", "pass pass", result{passed, "2 ran"}},
+		{"TestPlay", "pass simulator", result{passed, "1 ran, 1 simulator-only"}},
+		{"TestPlay", "pass skip", result{partial, "1 ran, 1 skipped: needs 2 GPUs"}},
+		{"TestPlay", "skip echo", result{skipped, "0 ran, 2 skipped: needs 2 GPUs"}},
+		{"TestPlay", "simulator", result{skipped, "0 ran, 1 simulator-only"}},
+		{"TestAbsent", "", result{skipped, "0 ran"}},
+		{"TestPlay", "pass fail", result{failed, "TestPlay/fail; TestPlay"}},
+		{"TestPlay", "pass exit", result{failed, "exit status 3: === RUN   TestPlay/exit"}},
+		{"TestPlay", "hang", result{timedOut, "after 1s"}},
+	} {
+		s := (&checker{kit: new(kit)}).suiteStep(suite{Tests: []string{c.test}})
+		s.command[0], s.dir, s.env = self, "", []string{playVariable + "=" + c.acts}
+		limit := time.Minute
+		if c.acts == "hang" {
+			limit = time.Second
+		}
+		s.run(t.Context(), limit, environment(os.Environ()), filepath.Join(t.TempDir(), "log"))
+		if strings.Contains(s.detail, "exec format error") {
+			t.Skip("cannot start itself under an emulator")
+		}
+		if s.result != c.want {
+			t.Errorf("%s with %q gives %q, want %q", c.test, c.acts, s.result, c.want)
+		}
+	}
+}
