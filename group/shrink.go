@@ -10,7 +10,7 @@ import (
 
 // Shrink makes a group of the members that have neither died nor closed g, in
 // the same order. They must all call it. It works on a broken group, without
-// rank 0, and while further ranks die. A rank that dies just as Shrink ends may
+// rank 0, and while further ranks die or give up. A rank that dies just as Shrink ends may
 // still be listed; the new group's first call then fails, and it can be shrunk too.
 //
 // The new group does not depend on g, which the caller should then close. If
@@ -30,12 +30,17 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 			// Closing it sooner would tell the others that this rank is no survivor.
 			defer next.Close()
 		}
-		if next == nil || !errors.Is(err, fault.ErrPeerLost) {
+		if next == nil || ctx.Err() != nil || !peerWent(err) {
 			_ = g.close("gave up on Shrink") // err is what the caller needs to know
 			return nil, wrap("Shrink", err)
 		}
 		from = next
 	}
+}
+
+// peerWent reports whether another rank died or gave up, given that this one's context is live.
+func peerWent(err error) bool {
+	return errors.Is(err, fault.ErrPeerLost) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // shrinkOnce counts the survivors and tries to make their group. If only that

@@ -62,12 +62,15 @@ func serve(ctx context.Context, l net.Listener, c credentials, self uint32, link
 			continue
 		}
 		go func() {
-			ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-			defer cancel()
+			timeout := time.AfterFunc(handshakeTimeout, func() { nc.Close() })
+			defer timeout.Stop()
 			var take func(*conn)
 			c, err := open(ctx, nc, linkTimeout, func() error {
 				return c.admit(nc, self, func(rank uint32) bool {
-					take = expect(rank)
+					// From here on, hanging up would look like this rank's death.
+					if timeout.Stop() {
+						take = expect(rank)
+					}
 					return take != nil
 				})
 			})

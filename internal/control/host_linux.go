@@ -146,6 +146,7 @@ func (r *reception) hearOut(c *conn) {
 	if c == nil {
 		return
 	}
+	r.sockets.connections.Add(1)
 	defer c.finish()
 	defer context.AfterFunc(r.open, func() { c.Close() })()
 	for e := (event{conn: c}); e.err == nil; {
@@ -298,6 +299,7 @@ func (r *reception) regret(ctx context.Context, f *failure) {
 
 func (r *reception) tellAll(b bulletin) {
 	bytes, deadline := encodeJSON(b), time.Now().Add(max(tidyTimeout, r.LinkTimeout/4))
+	r.sockets.messages.Add(int64(len(r.guests)))
 	var telling sync.WaitGroup
 	for c := range r.guests {
 		telling.Go(func() { tell(c, bytes, deadline) })

@@ -43,10 +43,10 @@ func (p *port) link(to int) {
 	closed, peerClosed := p.closed, peer.closed
 	p.hub.mu.Unlock()
 	if peerClosed {
-		p.hub.nodes[p.rank].lose(to, fateClosed)
+		p.hub.nodes[p.rank].lose(to, p.hub.nodes[to].lastFate())
 	}
 	if closed {
-		p.hub.nodes[to].lose(p.rank, fateClosed)
+		p.hub.nodes[to].lose(p.rank, p.hub.nodes[p.rank].lastFate())
 	}
 }
 
@@ -65,6 +65,6 @@ func (p *port) close() {
 	}
 	p.hub.mu.Unlock()
 	for _, peer := range peers {
-		peer.lose(p.rank, fateClosed)
+		peer.lose(p.rank, p.hub.nodes[p.rank].lastFate())
 	}
 }

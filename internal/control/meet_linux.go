@@ -192,9 +192,22 @@ func localIP(c *conn) (netip.Addr, bool) {
 	return address.AddrPort().Addr().Unmap(), true
 }
 
+// checkTable makes sure that machines and nodes are numbered by their lowest rank.
+func checkTable(table []entry, size int) error {
+	if len(table) != size {
+		return fmt.Errorf("rank 0 lists %d ranks, want %d: %w", len(table), size, errMalformed)
+	}
+	for rank, e := range table {
+		if e.Machine < 0 || e.Node < e.Machine || rank < e.Node || table[e.Node].Place != e.Place || table[e.Machine].Machine != e.Machine {
+			return fmt.Errorf("rank 0 puts rank %d on machine %d and node %d: %w", rank, e.Machine, e.Node, errMalformed)
+		}
+	}
+	return nil
+}
+
 func (a *attendee) connect(table []entry) (*Node, error) {
-	if len(table) != a.Size {
-		return nil, fmt.Errorf("rank 0 lists %d ranks, want %d: %w", len(table), a.Size, errMalformed)
+	if err := checkTable(table, a.Size); err != nil {
+		return nil, err
 	}
 	s := a.sockets
 	places := make([]Place, len(table))

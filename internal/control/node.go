@@ -38,6 +38,7 @@ type Node struct {
 	goodbyes map[uint64][]news   // of the last teams that it has left
 	leftLast [maxGoodbyes]uint64 // those teams, as a ring
 	leaves   int
+	fate     string         // of its last goodbye
 	lost     map[int]string // world rank, and what became of it
 	mail     map[mailbox]*queue
 	closed   bool
@@ -53,7 +54,7 @@ type letter struct {
 
 func newNode(rank int, places []Place) *Node {
 	return &Node{
-		rank: rank, places: places,
+		rank: rank, places: places, fate: fateClosed,
 		teams: map[uint64]*Team{}, early: map[uint64][]letter{}, goodbyes: map[uint64][]news{},
 		lost: map[int]string{}, mail: map[mailbox]*queue{},
 	}
@@ -124,6 +125,13 @@ func (n *Node) forget(team uint64, goodbye []news) {
 	delete(n.goodbyes, *oldest)
 	*oldest, n.goodbyes[team] = team, goodbye
 	n.leaves++
+	n.fate = goodbye[len(goodbye)-1].Text
+}
+
+func (n *Node) lastFate() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.fate
 }
 
 // lose records that nothing more will come from a peer.

@@ -25,7 +25,8 @@ type presencePage struct {
 	mu     sync.Mutex
 	closed bool
 	stop   chan struct{}
-	done   chan struct{} // nil until attached
+	seats  []seat        // nil until attached
+	done   chan struct{} // likewise
 }
 
 // seat is a rank's part of the page: the kernel's robust_list_head, a list of
@@ -85,7 +86,7 @@ func (p *presencePage) attach(file *os.File) {
 		return
 	}
 	if page, err := heap.Map(file, p.size()); err == nil {
-		p.done = make(chan struct{})
+		p.seats, p.done = unsafe.Slice((*seat)(unsafe.Pointer(&page[0])), len(p.ranks)), make(chan struct{})
 		go p.attend(page)
 	}
 }
@@ -97,7 +98,7 @@ func (p *presencePage) attend(page []byte) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	seats := unsafe.Slice((*seat)(unsafe.Pointer(&page[0])), len(p.ranks))
+	seats := p.seats
 	for i, rank := range p.ranks {
 		if rank == p.sockets.node.rank {
 			defer seats[i].hold()()

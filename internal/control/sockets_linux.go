@@ -102,13 +102,15 @@ func (s *sockets) linked(to int) bool {
 
 func (s *sockets) dial(rank int, p *peer) {
 	for drops := 0; ; {
+		start := time.Now()
 		c, err := dial(s.ctx, s.addresses[rank], s.credentials, uint32(s.node.rank), uint32(rank), s.linkTimeout)
 		switch {
 		case err == nil:
 			s.adopt(rank, p, c, "")
 			return
 		case errors.Is(err, unix.EAGAIN): // its backlog is full
-		case hungUp(err) && drops < 3: // it died, or we were stopped for too long in the handshake
+		case hungUp(err) && time.Since(start) >= handshakeTimeout: // one of us was stopped, or starved
+		case hungUp(err) && drops < 3: // it died, most likely, which the next try shows
 			drops++
 		case errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, errStranger) || errors.Is(err, errDenied):
 			s.adopt(rank, p, nil, fateGone)
@@ -157,7 +159,7 @@ func (s *sockets) adopt(rank int, p *peer, c *conn, fate string) {
 			s.settle(rank, p, c, fateDied)
 			return
 		case err != nil:
-			s.settle(rank, p, c, fmt.Sprintf("%s (%v)", fateUnreachable, err))
+			s.drop(rank, p, fmt.Sprintf("%s (%v)", fateUnreachable, err))
 			return
 		case m.channel == farewell:
 			m.discard()
@@ -189,6 +191,18 @@ func (s *sockets) settle(rank int, p *peer, c *conn, fate string) {
 	if over {
 		s.node.lose(rank, fate)
 	}
+}
+
+// drop gives up on a peer from which a message was lost, even if it has another connection.
+func (s *sockets) drop(rank int, p *peer, fate string) {
+	p.mu.Lock()
+	if p.fate == "" {
+		p.fate = fate
+	}
+	fate = p.fate
+	p.end()
+	p.mu.Unlock()
+	s.node.lose(rank, fate)
 }
 
 // died is for a peer whose death is certain, though its sockets may stay open
@@ -256,6 +270,9 @@ func (p *peer) end() {
 		p.queue[i].dropFile()
 	}
 	p.queue = nil
+	for c := range p.conns {
+		c.Close()
+	}
 }
 
 func (p *peer) drained() bool {
@@ -294,9 +311,6 @@ func (s *sockets) close() {
 	for _, p := range peers {
 		p.mu.Lock()
 		p.end()
-		for c := range p.conns {
-			c.Close()
-		}
 		p.mu.Unlock()
 	}
 }

@@ -52,11 +52,7 @@ func (r *request) diagnose(awaited engine.Awaited, from int) *cause {
 	r.mu.Unlock()
 
 	if f, refuser, ok := s.team.The(control.Refused); ok && f.Seq <= r.seq && r.seq <= f.Last {
-		text := fault.Ranks([]int{s.world(refuser)}) + " refused the call"
-		if r.seq == f.Last {
-			text += ": " + f.Text
-		}
-		return &cause{Fact: control.Fact{Reason: refused, Seq: r.seq, Peer: refuser, Text: text}}
+		return &cause{Fact: control.Fact{Reason: refused, Seq: r.seq, Peer: refuser, Text: s.wordRefusal(f, refuser, r.seq)}}
 	}
 	if c := r.departure(awaited); c != nil {
 		return c

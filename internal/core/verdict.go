@@ -16,7 +16,7 @@ import (
 // censusTime is how long a failed call waits to hear what the other ranks had
 // called. Those that run answer within milliseconds; this is for those that do not.
 func censusTime(ranks int) time.Duration {
-	return 400*time.Millisecond + time.Duration(ranks)*time.Millisecond
+	return 600*time.Millisecond + time.Duration(ranks)*time.Millisecond
 }
 
 // verdict returns the error of a broken communicator, the same one every time.
@@ -133,16 +133,31 @@ func (s *state) lines(parties []party, word func(party) string) []string {
 }
 
 func (s *state) wordMismatch(c *cause) error {
-	head := fmt.Sprintf(" at call %d", number(c.Seq))
-	if c.Seq == 0 {
-		head = " on a transfer"
-	}
-	if c.Text != "" {
-		head += ": " + c.Text
-	}
 	parties, silent := s.census(c, s.witnesses(c))
+	seq, text, culprit := c.Seq, c.Text, -1
+	if c.Reason == refused {
+		culprit = c.Peer
+	} else if f, refuser, ok := s.team.The(control.Refused); ok && seq != 0 {
+		// A rank that refused a call and went on has met it with its next one.
+		for _, p := range parties {
+			if p.Last != 0 && f.Seq <= p.Seq && p.Seq <= f.Last {
+				seq, text, culprit = p.Seq, s.wordRefusal(f, refuser, p.Seq), refuser
+			}
+		}
+	}
+	if culprit < 0 && seq != 0 {
+		culprit = s.oddOneOut(parties, seq)
+	}
+
+	head := " on a transfer"
+	if seq != 0 {
+		head = fmt.Sprintf(" at call %d", number(seq))
+	}
+	if text != "" {
+		head += ": " + text
+	}
 	lines := s.lines(parties, func(p party) string {
-		if p.Seq < c.Seq && p.Last == 0 {
+		if p.Seq < seq && p.Last == 0 {
 			return ": not there yet; last was " + p.Text
 		}
 		return ": " + p.Text
@@ -150,17 +165,29 @@ func (s *state) wordMismatch(c *cause) error {
 	if silent != nil {
 		lines = append(lines, s.name(silent)+": no answer")
 	}
-	culprit := -1
-	switch {
-	case c.Reason == refused:
-		culprit = c.Peer
-	case c.Seq != 0 && len(parties) > 1 && len(parties[0].ranks) > s.size/2 && parties[0].Text != "":
-		// A rank that has yet to come has done nothing wrong.
-		if i := slices.IndexFunc(parties[1:], func(p party) bool { return p.Seq >= c.Seq }); i >= 0 && parties[0].Seq >= c.Seq {
-			culprit = parties[1+i].ranks[0]
+	return s.blamed(culprit, fmt.Errorf("%w%s\n\t%s", fault.ErrMismatch, head, strings.Join(lines, "\n\t")))
+}
+
+// wordRefusal words a Refused fact for those that made collective seq.
+func (s *state) wordRefusal(f control.Fact, refuser int, seq uint64) string {
+	text := s.name([]int{refuser}) + " refused the call"
+	if seq == f.Last {
+		text += ": " + f.Text
+	}
+	return text
+}
+
+// oddOneOut returns a rank whose collective seq differs from that of a majority, or -1.
+func (s *state) oddOneOut(parties []party, seq uint64) int {
+	if len(parties) == 0 || len(parties[0].ranks) <= s.size/2 || parties[0].Text == "" || parties[0].Seq < seq {
+		return -1
+	}
+	for _, p := range parties[1:] {
+		if p.Seq >= seq { // one that has yet to come has done nothing wrong
+			return p.ranks[0]
 		}
 	}
-	return s.blamed(culprit, fmt.Errorf("%w%s\n\t%s", fault.ErrMismatch, head, strings.Join(lines, "\n\t")))
+	return -1
 }
 
 func (s *state) wordStall(c *cause) error {

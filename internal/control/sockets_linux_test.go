@@ -1,0 +1,146 @@
+package control
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/bits"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestFilesAndLargeMessagesKeepTheirOrder(t *testing.T) {
+	_, teams := meet(t, meetings(2, 2))
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	large := random(3 << 20)
+	for _, p := range []Parcel{{Data: large}, {Data: []byte("file"), File: w}, {}} {
+		if err := teams[0].Send(1, Exchange, p); err != nil {
+			t.Fatal(err)
+		}
+	}
+	w.Close()
+	for i, want := range [][]byte{large, []byte("file"), nil} {
+		p, err := teams[1].Recv(0, Exchange, within(patience))
+		if err != nil || !bytes.Equal(p.Data, want) || (p.File != nil) != (i == 1) {
+			t.Fatalf("message %d has %d bytes and file %v: %v", i, len(p.Data), p.File, err)
+		}
+		if p.File != nil {
+			fmt.Fprint(p.File, "through")
+			p.File.Close()
+		}
+	}
+	// The pipe ends only if no copy of the descriptor was left open.
+	if got, err := io.ReadAll(r); string(got) != "through" {
+		t.Errorf("the pipe gave %q, %v", got, err)
+	}
+}
+
+func TestLastWordsSurviveCrossedDials(t *testing.T) {
+	for try := range 40 {
+		nodes, errs := tryMeet(t, meetings(2, 1+try%2))
+		if err := errors.Join(errs...); err != nil {
+			t.Fatal(err)
+		}
+		teams := joinAll(nodes, 1)
+		p := nodes[1].transport.(*sockets).peer(0, true)
+		teams[1].Leave(Fact{Kind: Left, Seq: 5})
+		for !p.drained() {
+			runtime.Gosched()
+		}
+		nodes[1].Close()
+		eventually(t, "rank 0 had the goodbye", func() bool { return teams[0].Departures()[1].Seq == 5 })
+	}
+}
+
+func TestPeerThatSendsTooMuchIsDropped(t *testing.T) {
+	nodes, teams := meet(t, meetings(2, 1))
+	p := nodes[1].transport.(*sockets).peer(0, true)
+	header := appendFrame(nil, message{})
+	binary.LittleEndian.PutUint32(header, MaxMessage+1)
+	p.mu.Lock()
+	p.queue = append(p.queue, frame{bytes: header})
+	p.pump()
+	p.mu.Unlock()
+	eventually(t, "rank 0 had dropped it, saying why", func() bool {
+		return strings.Contains(teams[0].Departures()[1].Text, "67108865 bytes, want at most")
+	})
+}
+
+// A thread that ends while it holds a rank's seat is what the kernel sees of a
+// death. Here the rank's sockets stay open, as they do while its memory is freed.
+func TestDeathShowsOnThePresencePage(t *testing.T) {
+	var head, size uintptr
+	if _, _, errno := unix.RawSyscall(unix.SYS_GET_ROBUST_LIST, 0, uintptr(unsafe.Pointer(&head)), uintptr(unsafe.Pointer(&size))); errno != 0 {
+		t.Skipf("there are no robust futexes here: %v", errno)
+	}
+	nodes, teams := meet(t, meetings(3, 3))
+	var victim *seat
+	eventually(t, "rank 1 had its seat", func() bool {
+		p := nodes[1].transport.(*sockets).presence
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.seats != nil {
+			victim = &p.seats[1]
+		}
+		return victim != nil && victim.futex.Load() != 0
+	})
+	var die func()
+	die = func() {
+		if runtime.LockOSThread(); unix.Gettid() == os.Getpid() { // that thread never ends
+			go die()
+			return
+		}
+		victim.hold()
+	}
+	go die()
+	for _, rank := range []int{0, 2} {
+		eventually(t, "the death was seen", func() bool { return teams[rank].Departures()[1].Text != "" })
+	}
+	if gone := teams[0].Departures(); len(gone) != 1 || gone[1].Kind != Lost {
+		t.Errorf("rank 0 has the departures %v, want rank 1 lost", gone)
+	}
+}
+
+// The start of a job is Meet, and then some exchanges, each of as many messages as this one.
+func TestConnectionsAndMessagesGrowLogarithmically(t *testing.T) {
+	const perMachine = 4
+	for _, size := range []int{8, 64, 512} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			var limit unix.Rlimit
+			if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil || limit.Cur < uint64(30*size) {
+				t.Skipf("it needs %d descriptors, and may have %d", 30*size, limit.Cur)
+			}
+			nodes, _ := meet(t, meetings(size, perMachine))
+			var connections, messages, connectionsOf0, messagesOf0 int64
+			for rank, node := range nodes {
+				s := node.transport.(*sockets)
+				if rank == 0 {
+					connectionsOf0, messagesOf0 = s.connections.Load(), s.messages.Load()
+				} else {
+					connections, messages = max(connections, s.connections.Load()), max(messages, s.messages.Load())
+				}
+			}
+			t.Logf("%d ranks: at most %d connections and %d messages a rank; rank 0 has %d and %d", size, connections, messages, connectionsOf0, messagesOf0)
+			// Two neighbours for each power of two, its machine, and rank 0. Dials may cross.
+			log := int64(bits.Len(uint(size - 1)))
+			if most := 2*log + 2*perMachine + 1; connections < log || connections > most {
+				t.Errorf("a rank has %d connections, want %d to %d", connections, log, most)
+			}
+			// One for each step of the exchange, and one that asks for news if it must wait.
+			if most := 2*log + perMachine + 2; messages < log || messages > most {
+				t.Errorf("a rank sent %d messages, want %d to %d", messages, log, most)
+			}
+		})
+	}
+}

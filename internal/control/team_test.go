@@ -1,0 +1,248 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// patience bounds whatever should happen soon, on however loaded a machine.
+const patience = time.Minute
+
+func upTo(n int) []int {
+	ranks := make([]int, n)
+	for i := range ranks {
+		ranks[i] = i
+	}
+	return ranks
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("it never came about that %s", what)
+		}
+	}
+}
+
+func within(d time.Duration) Poll {
+	deadline := time.Now().Add(d)
+	return func(from int) error {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("nothing came from member %d", from)
+		}
+		return nil
+	}
+}
+
+func each[T any](items []T, do func(i int, item T)) {
+	var all sync.WaitGroup
+	for i, item := range items {
+		all.Go(func() { do(i, item) })
+	}
+	all.Wait()
+}
+
+func joinAll(nodes []*Node, id uint64) []*Team {
+	teams := make([]*Team, len(nodes))
+	for rank, node := range nodes {
+		teams[rank] = node.NewTeam(id, upTo(len(nodes)))
+		teams[rank].Join(func() {})
+	}
+	return teams
+}
+
+func hubOf(size int) []*Node { return Hub(make([]Place, size)) }
+
+func TestExchanges(t *testing.T) {
+	for _, size := range []int{1, 2, 3, 7, 8, 13} {
+		var want []string
+		for rank := range size {
+			want = append(want, strings.Repeat("x", rank/3))
+		}
+		each(joinAll(hubOf(size), 1), func(rank int, team *Team) {
+			all, err := team.AllGather([]byte(want[rank]), within(patience))
+			if err != nil || fmt.Sprintf("%s", all) != fmt.Sprint(want) {
+				t.Errorf("rank %d of %d gathered %q, %v, want %q", rank, size, all, err, want)
+			}
+			for root := range size {
+				p, err := team.Broadcast(root, Parcel{Data: []byte{byte(rank)}}, within(patience))
+				if err != nil || int(p.Data[0]) != root {
+					t.Errorf("rank %d of %d got %v, %v from root %d", rank, size, p.Data, err, root)
+				}
+			}
+		})
+	}
+}
+
+func TestSendRefusesTooMuch(t *testing.T) {
+	err := joinAll(hubOf(2), 1)[0].Send(1, Exchange, Parcel{Data: make([]byte, MaxMessage+1)})
+	if err == nil || !strings.Contains(err.Error(), "want at most 67108864") {
+		t.Errorf("got %v, want the limit", err)
+	}
+}
+
+func TestWhatARankSentComesBeforeItsEnd(t *testing.T) {
+	teams := joinAll(hubOf(2), 1)
+	if err := teams[1].Send(0, Exchange, Parcel{Data: []byte("last")}); err != nil {
+		t.Fatal(err)
+	}
+	teams[1].Leave(Fact{Kind: Left})
+	if p, err := teams[0].Recv(1, Exchange, within(patience)); string(p.Data) != "last" {
+		t.Errorf("got %q, %v, want the message", p.Data, err)
+	}
+	if _, err := teams[0].Recv(1, Exchange, within(patience)); !errors.As(err, new(*GoneError)) {
+		t.Errorf("got %v, want a GoneError", err)
+	}
+}
+
+func TestNewsGetsAroundRanksThatDoNotListen(t *testing.T) {
+	var teams []*Team
+	for rank, node := range hubOf(40) {
+		if rank%3 != 1 {
+			teams = append(teams, node.NewTeam(1, upTo(40)))
+			teams[len(teams)-1].Join(func() {})
+		}
+	}
+	teams[0].Announce(Fact{Kind: Broken, Text: "why"}, 0)
+	for _, team := range teams {
+		eventually(t, fmt.Sprint("rank ", team.Rank(), " heard"), func() bool {
+			f, origin, _ := team.The(Broken)
+			return f.Text == "why" && origin == 0
+		})
+	}
+}
+
+// Ranks 0 and 5 of 16 are no neighbours in the gossip, and the others are not there to pass it on.
+func TestCauseComesWithTheGoodbye(t *testing.T) {
+	for _, linkFirst := range []bool{true, false} {
+		nodes := hubOf(16)
+		goer, stayer := nodes[0].NewTeam(1, upTo(16)), nodes[5].NewTeam(1, upTo(16))
+		goer.Join(func() {})
+		stayer.Join(func() {})
+		goer.Announce(Fact{Kind: Broken, Text: "why"}, 0)
+		goer.spread()
+		if linkFirst {
+			nodes[5].transport.link(0)
+		}
+		goer.Leave(Fact{Kind: Left, Seq: 9})
+		if !linkFirst {
+			stayer.Watch(0)
+		}
+		if f, _, _ := stayer.The(Broken); f.Text != "why" || stayer.Departures()[0].Seq != 9 {
+			t.Errorf("linked first: %v: heard of %+v and %+v, want the cause and the goodbye", linkFirst, f, stayer.Departures())
+		}
+	}
+}
+
+func TestGoodbyeOutranksALostLink(t *testing.T) {
+	for _, kinds := range [][]FactKind{{Left, Lost}, {Lost, Left}} {
+		team := joinAll(hubOf(3), 1)[0]
+		team.Announce(Fact{Kind: kinds[0]}, 2)
+		team.Announce(Fact{Kind: kinds[1]}, 2)
+		if f, gone := team.Departures()[2]; !gone || f.Kind != Left {
+			t.Errorf("after %v the rank's fate is %+v, want its goodbye", kinds, f)
+		}
+	}
+}
+
+func TestTeamLeftLongAgoIsForgottenButAnswered(t *testing.T) {
+	nodes := hubOf(16)
+	teams := joinAll(nodes, 1)
+	each(teams, func(_ int, team *Team) {
+		if _, err := team.AllGather(nil, within(patience)); err != nil {
+			t.Error(err)
+		}
+	})
+	// With rank 5's neighbours gone first, no gossip tells it of rank 0.
+	for _, rank := range []int{1, 3, 4, 6, 7, 9, 13, 0} {
+		teams[rank].Leave(Fact{Kind: Left})
+	}
+	for id := range uint64(3 * maxGoodbyes) {
+		nodes[0].NewTeam(2+id, []int{0}).Leave(Fact{Kind: Left})
+	}
+	if _, err := teams[5].Recv(0, Exchange, within(patience)); !errors.As(err, new(*GoneError)) {
+		t.Errorf("got %v, want a GoneError", err)
+	}
+	nodes[0].mu.Lock()
+	defer nodes[0].mu.Unlock()
+	if n := nodes[0]; len(n.goodbyes) != maxGoodbyes || len(n.early)+len(n.mail) != 0 {
+		t.Errorf("the node keeps %d goodbyes, %d early teams and %d mailboxes", len(n.goodbyes), len(n.early), len(n.mail))
+	}
+}
+
+func TestCensusOfManyDifferentCallsIsBoundedAndWhole(t *testing.T) {
+	teams := joinAll(hubOf(100), 1)
+	for rank, team := range teams {
+		team.Announce(Fact{Kind: Status, Text: fmt.Sprint(rank)}, rank)
+	}
+	eventually(t, "rank 0 had each rank once", func() bool {
+		var ranks []int
+		for f, party := range teams[0].Census() {
+			if ranks = append(ranks, party...); f.Text != "" && f.Text != fmt.Sprint(party[0]) {
+				t.Fatalf("ranks %v are said to have called %q", party, f.Text)
+			}
+		}
+		slices.Sort(ranks)
+		return slices.Equal(ranks, upTo(100))
+	})
+	if n := len(teams[0].Census()); n > maxStatuses+2 {
+		t.Errorf("the census has %d entries", n)
+	}
+}
+
+func TestSurvivorsAgree(t *testing.T) {
+	nodes := hubOf(6)
+	teams := joinAll(nodes, 1)
+	nodes[0].Close()
+	teams[4].Leave(Fact{Kind: Left})
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	ids := make([]uint64, 3)
+	// Rank 1 would count, but goes while the others wait for it.
+	time.AfterFunc(10*time.Millisecond, nodes[1].Close)
+	each([]*Team{teams[2], teams[3], teams[5]}, func(i int, team *Team) {
+		id, ranks, err := team.Survivors(ctx, 99)
+		if ids[i] = id; err != nil || !slices.Equal(ranks, []int{2, 3, 5}) {
+			t.Errorf("rank %d got %v, %v, want ranks 2, 3 and 5", team.Rank(), ranks, err)
+		}
+	})
+	if ids[0] == 0 || ids[0] != ids[1] || ids[0] != ids[2] {
+		t.Errorf("the ids are %v, want one", ids)
+	}
+}
+
+func TestSurvivorsNameTheAbsentAfterTheCounterGivesUp(t *testing.T) {
+	teams := joinAll(hubOf(4), 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error)
+	go func() {
+		_, _, err := teams[2].Survivors(ctx, 99)
+		result <- err
+	}()
+	teams[1].node.transport.send(0, message{team: 99, channel: arrival})
+	eventually(t, "rank 2 had reported", func() bool { return hasMail(teams[0].node, mailbox{99, 2, arrival}) })
+	ended, end := context.WithCancel(t.Context())
+	end()
+	_, _, first := teams[0].Survivors(ended, 99)
+	teams[0].Leave(Fact{Kind: Left})
+	eventually(t, "rank 2 had gone on to rank 1", func() bool { return hasMail(teams[1].node, mailbox{99, 2, arrival}) })
+	cancel()
+	for _, err := range []error{first, <-result} {
+		if fmt.Sprint(err) != "rank 3 never arrived: context canceled" {
+			t.Errorf("got %v, want rank 3 named", err)
+		}
+	}
+}
+
+func hasMail(n *Node, box mailbox) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.mail[box] != nil && len(n.mail[box].parcels) > 0
+}
