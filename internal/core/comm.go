@@ -62,6 +62,7 @@ type state struct {
 	engine engine.Engine
 	board  engine.Runner // compares marks; nil across machines
 	traits engine.Traits
+	quick  bool // whether Quick may take its short cut
 
 	// These belong to whoever has the turn of the lane that runs collectives.
 	area     view.View     // for staging
@@ -136,7 +137,7 @@ func (s *state) open(making *exchange, open Opener) error {
 	s.mu.Lock()
 	s.engine, s.board, s.traits = data, board, data.Traits()
 	if s.traits.Checks {
-		s.board = data
+		s.board, s.quick = data, s.size > 1 && !s.debug
 	}
 	s.mu.Unlock()
 	// Allocating on a GPU can wait for kernels, and is illegal in a capture.

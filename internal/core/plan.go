@@ -31,12 +31,18 @@ type plan struct {
 
 // reset lets go of the user's memory, and keeps the plan's own.
 func (p *plan) reset() {
-	for _, segment := range p.segments {
-		segment.Release()
-	}
+	p.releaseSegments()
 	p.calls, p.ops, p.fast, p.bundles = emptied(p.calls), emptied(p.ops), emptied(p.fast), emptied(p.bundles)
-	p.transfers, p.local, p.segments, p.devices = emptied(p.transfers), emptied(p.local), emptied(p.segments), p.devices[:0]
+	p.transfers, p.local, p.devices = emptied(p.transfers), emptied(p.local), p.devices[:0]
 	p.mark, p.bytes = engine.Mark{}, 0
+}
+
+func (p *plan) releaseSegments() {
+	for i, segment := range p.segments {
+		segment.Release()
+		p.segments[i] = nil
+	}
+	p.segments = p.segments[:0]
 }
 
 func emptied[T any](s []T) []T {

@@ -132,12 +132,19 @@ func abridge[T any](items []T, word func(T) string) string {
 }
 
 // summary returns a record of the whole request that outlives it.
-func (r *request) summary() record {
+func (r *request) summary() (c record) {
+	r.summarize(&c)
+	return c
+}
+
+// summarize writes the summary over another one. It is on the path of every call.
+func (r *request) summarize(to *record) {
 	c := &r.calls[0]
+	to.seq, to.name, to.dtype, to.reduce, to.algorithm = r.seq, c.name, c.dtype, c.reduce, c.algorithm
+	to.entries, to.peer, to.bytes, to.text = 0, c.peer, c.bytes, c.text
 	if len(r.calls) > 1 {
-		return record{seq: r.seq, name: c.name, entries: int32(len(r.calls)), bytes: r.bytes}
+		to.entries, to.bytes = int32(len(r.calls)), r.bytes
 	}
-	return record{seq: r.seq, name: c.name, dtype: c.dtype, reduce: c.reduce, algorithm: c.algorithm, peer: c.peer, bytes: c.bytes, text: c.text}
 }
 
 // describe words in full those of a request's calls that keep says to. It needs s.mu.
@@ -170,10 +177,11 @@ type history struct {
 	calls, bytes uint64
 }
 
-func (h *history) add(c record, bytes int) {
-	h.recent[h.calls%historyLength] = c
+// next counts a call, and returns the record to describe it in.
+func (h *history) next(bytes int) *record {
 	h.calls++
 	h.bytes += uint64(bytes)
+	return &h.recent[(h.calls-1)%historyLength]
 }
 
 // Stats returns how many calls were made, the bytes of their buffers, and the last ones, oldest first.

@@ -97,7 +97,9 @@ func (c *Comm) admit(ctx context.Context, entries []Entry, mode mode) (*request,
 	if err := r.build(entries, c.algorithm); err != nil {
 		return nil, r.refuse(err)
 	}
-	if s.checking || entries[0].Name == setup {
+	// On a GPU, a rank with nothing to send or receive in an AllToAllV learns only
+	// from the marks whether the others stage it.
+	if s.checking || entries[0].Name == setup || s.onGPU() && r.hasKind(engine.AllToAllV) {
 		r.mark.Hash = mix(r.mark.Hash, r.seq)
 	} else {
 		r.mark.Hash, r.mark.Balance = 0, 0
@@ -109,7 +111,7 @@ func (c *Comm) admit(ctx context.Context, entries []Entry, mode mode) (*request,
 		r.joinGPU()
 	}
 	if r.seq != 1 {
-		s.history.add(r.summary(), r.bytes)
+		r.summarize(s.history.next(r.bytes))
 	}
 	s.mu.Unlock()
 	if s.debug {
@@ -157,7 +159,7 @@ func (r *request) joinTransferLanes() {
 func (r *request) refuse(err error) error {
 	s := r.s
 	refusal := record{seq: r.seq, name: r.calls[0].name, text: "refused " + err.Error()}
-	s.history.add(refusal, 0)
+	*s.history.next(0) = refusal
 	r.reset()
 	*grow(&r.calls) = refusal
 	s.mu.Unlock()
@@ -205,7 +207,7 @@ func (r *request) release(succeeded bool) {
 	s := r.s
 	s.mu.Lock()
 	if succeeded && r.seq > s.finished.seq {
-		s.finished = r.summary()
+		r.summarize(&s.finished)
 	}
 	r.turn.pass()
 	r.gpuTurn.pass()

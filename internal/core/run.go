@@ -64,13 +64,20 @@ func (r *request) runCollectives() error {
 	// A lone op takes its mark with it, which saves the ranks one wait.
 	if r.s.traits.Checks && len(r.calls) == 1 && len(r.ops) == 1 && r.mark.Flags == 0 && r.ops[0].Kind != engine.AllToAllV && r.s.size > 1 {
 		r.ops[0].Mark = r.mark
-		if err := r.s.engine.Run(r, r.ops); err == nil || !errors.Is(err, engine.ErrStaged) {
-			return err
-		}
-		r.ops[0].Mark, r.mark.Flags, r.agreed = engine.Mark{}, engine.Staged, true
-	} else if err := r.agree(); err != nil {
+		return r.afterAlone(r.s.engine.Run(r, r.ops))
+	}
+	if err := r.agree(); err != nil {
 		return err
 	}
+	return r.program.lower(nil)
+}
+
+// afterAlone takes the result of a lone op, and stages it after all if another rank does.
+func (r *request) afterAlone(err error) error {
+	if err == nil || !errors.Is(err, engine.ErrStaged) {
+		return err
+	}
+	r.ops[0].Mark, r.mark.Flags, r.agreed = engine.Mark{}, engine.Staged, true
 	return r.program.lower(nil)
 }
 

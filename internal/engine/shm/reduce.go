@@ -17,6 +17,21 @@ func (e *Engine) oneShot(op *engine.Op) bool {
 	return op.Send.Size()*(e.size-1) <= oneShotBytes || e.size == 2 && (op.Type.Size() > 2 || op.Kind == engine.Reduce)
 }
 
+// allReduceTiny is reduceWhole for one step, where every instruction shows in the time.
+func (e *Engine) allReduceTiny(op *engine.Op) error {
+	own := op.Send.Bytes()
+	copy(e.outbox(len(own)), own)
+	if _, err := e.advanceWith(0); err != nil {
+		return err
+	}
+	sources := e.sources
+	for rank, h := range e.headers[e.step&1] {
+		sources[rank] = payload(h, len(own))
+	}
+	reduce.Fold(op.Type, op.Reduce, op.Recv.Bytes(), sources)
+	return nil
+}
+
 // reduceWhole is the one-shot AllReduce and Reduce: every rank that wants the
 // result reduces all of it.
 func (e *Engine) reduceWhole(op *engine.Op) error {

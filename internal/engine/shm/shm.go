@@ -32,6 +32,7 @@ const (
 type Engine struct {
 	rank, size int
 	bucket     int
+	tiny       int // the most bytes that allReduceTiny takes
 	widest     int // the most bytes that a slot has for each rank
 	*arena
 	aborted atomic.Bool
@@ -54,6 +55,7 @@ func Open(s engine.Setup, maxBucket int) (*Engine, error) {
 	e := &Engine{rank: s.Rank(), size: s.Size(), arena: a, sources: make([][]byte, s.Size())}
 	e.bucket = min(maxBucket, max(bucketBytes, min(a.slotBytes, stagingBytes)))
 	e.widest = a.slotBytes / e.size / cacheLine * cacheLine
+	e.tiny = min(directBytes, oneShotBytes/e.size)
 	e.steps.init(e)
 	return e, nil
 }
@@ -74,7 +76,13 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 	for i := range ops {
 		op := &ops[i]
 		e.call, e.mark, e.first = call, &op.Mark, e.step+1
-		if err := e.collective(op); err != nil {
+		var err error
+		if op.Kind == engine.AllReduce && op.Send.Size() <= e.tiny && op.Algorithm == engine.Auto {
+			err = e.allReduceTiny(op)
+		} else {
+			err = e.collective(op)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -82,13 +90,12 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 }
 
 func (e *Engine) collective(op *engine.Op) error {
-	if op.Kind == engine.Barrier {
-		return e.barrier()
-	}
 	if segment := op.Send.Segment(); segment != nil && e.readsDirectly(op) {
 		return e.direct(op, segment)
 	}
 	switch op.Kind {
+	case engine.Barrier:
+		return e.barrier()
 	case engine.AllReduce, engine.Reduce:
 		if e.oneShot(op) {
 			return e.reduceWhole(op)
