@@ -93,6 +93,9 @@ func (r *request) involves(rank int) bool {
 // that did its part before it went is none.
 func (r *request) departure(awaited engine.Awaited) *cause {
 	departures := r.s.team.Departures()
+	if departures == nil {
+		return nil
+	}
 	ranks := slices.Sorted(maps.Keys(departures))
 	suspect := -1
 	// Those that vanished come first: the others may have closed because of them.
