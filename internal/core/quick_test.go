@@ -1,0 +1,50 @@
+package core
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/view"
+	"github.com/goccl/goccl/reduceop"
+)
+
+// Ranks may take different ways to the same call, so the short one must accept
+// nothing that the general one refuses, and come to the same op.
+func TestPlainlyRightAgreesWithLayout(t *testing.T) {
+	random, memory := rand.New(rand.NewPCG(7, 7)), view.OfBytes(make([]byte, 512))
+	accepted := map[Name]int{}
+	for range 200_000 {
+		s := &state{size: 2 + random.IntN(2), traits: engine.Traits{Device: -1}}
+		s.rank = random.IntN(s.size)
+		dtype := buffer.DType(random.IntN(int(buffer.Complex128) + 1))
+		pick := func() view.View {
+			if random.IntN(20) == 0 {
+				dtype = buffer.Int32
+			}
+			return memory.Cut(random.IntN(256), random.IntN(7)*dtype.Size()).As(uint8(dtype))
+		}
+		e := Entry{Name: []Name{AllReduce, AllReduceInPlace, AllGather, ReduceScatter, AllToAll}[random.IntN(5)]}
+		send, recv := pick(), pick()
+		if e.Send, e.Recv = buffer.Buffer(send), buffer.Buffer(recv); e.Name == AllReduceInPlace {
+			recv, e.Recv = send, buffer.Buffer{}
+		}
+		if methods[e.Name].kind.Reduces() {
+			e.Reduce = reduceop.Op(random.IntN(12))
+		}
+		bytes, ok := plainlyRight(e.Name, send, recv, e.Reduce, s.size)
+		if !ok {
+			continue
+		}
+		accepted[e.Name]++
+		var op engine.Op
+		want, err := s.layout(&e, &op)
+		if err != nil || bytes != want || op.Send != send || op.Recv != recv || op.InPlace || op.Reduce != e.Reduce {
+			t.Fatalf("%+v on %d ranks is accepted with %d bytes, but comes to %+v, %d, %v", e, s.size, bytes, op, want, err)
+		}
+	}
+	if len(accepted) != 5 {
+		t.Errorf("only these were ever accepted: %v", accepted)
+	}
+}
