@@ -1,11 +1,12 @@
 package symmem_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 	"runtime"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/group"
 	"github.com/goccl/goccl/internal/gpusim"
 	"github.com/goccl/goccl/internal/testjob"
@@ -87,6 +89,52 @@ func TestARankThatDies(t *testing.T) {
 	}
 }
 
+// A rank that gives up has its buffer back at once, and spoils it. Others may fail, but none may succeed with that.
+var spoil = register("spoil", func(r *rank) {
+	n := r.part(1<<18, 1<<10)
+	random := rand.New(rand.NewPCG(3, 4))
+	for round := range r.part(40, 4) {
+		sub := must(r.world.Split(r.ctx, 0, 0))
+		s := &rank{sub.Global(), r.ctx, sub, r.where, ""}
+		in, out := s.region(buffer.Float32, n), s.region(buffer.Float32, n)
+		c, ctx := s.WithAlgorithm([]comm.Algorithm{comm.OneShot, comm.TwoShot}[round%2]), r.ctx
+		recv, delay := []buffer.Buffer{in.Local(), out.Local()}[round/2%2], time.Duration(random.IntN(5000))*time.Microsecond
+		good, bad, want := elements(buffer.Float32, n, r.inputOf(round)), elements(buffer.Float32, n, constant(1000)), r.bytes(elements(buffer.Float32, n, r.sumOf(round)))
+		if r.Rank() == round%r.Size() {
+			ctx = r.within(delay)
+		}
+		var err error
+		for err == nil {
+			ok(cudart.Copy(r.ctx, in.Local(), good))
+			if err = c.AllReduce(ctx, in.Local(), recv, reduceop.Sum); err == nil {
+				expect(bytes.Equal(r.bytes(recv), want), "round %d succeeded with a wrong sum", round)
+			}
+			ok(cudart.Copy(r.ctx, in.Local(), bad))
+		}
+		fails(err, context.DeadlineExceeded)
+		ok(errors.Join(r.Barrier(r.ctx), in.Close(), out.Close(), sub.Close()))
+	}
+})
+
+func TestNoRankSucceedsWithAnAbandonedBuffer(t *testing.T) {
+	run(t, spoil, "", setting{host, 3, true}, setting{ownGPU, 2, true})
+}
+
+// Mapping waits for a kernel that will not end until the Rendezvous has.
+var stuckInTheDriver = register("stuckInTheDriver", func(r *rank) {
+	region, stream := r.region(buffer.Float32, 1), r.stream()
+	defer stream.Close()
+	sub := must(r.world.Split(r.ctx, 0, 0))
+	ok(errors.Join(region.EnqueueWaitSignal(r.ctx, stream, r.previous(), 0), r.Barrier(r.ctx)))
+	fails(second(symmem.RendezvousOn(r.within(300*time.Millisecond), sub.Global(), 0, buffer.Float32, 1)), context.DeadlineExceeded)
+	ok(errors.Join(r.Barrier(r.ctx), sub.Close(), region.PutSignal(r.ctx, r.next(), 0), stream.Synchronize(r.ctx), r.Err()))
+})
+
+func TestARendezvousThatIsStuckInTheDriver(t *testing.T) {
+	gpusim.Current(t)
+	run(t, stuckInTheDriver, "", setting{sharedGPU, 2, false})
+}
+
 // usage is what a process holds that a region could leak.
 func usage() string {
 	maps := string(must(os.ReadFile("/proc/self/maps")))
@@ -141,7 +189,7 @@ func TestEveryFailureOfTheDriver(t *testing.T) {
 	sim := gpusim.Current(t)
 	checkLeaks(t, sim)
 	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
+	slog.SetDefault(slog.New(slog.DiscardHandler))
 	meet := func(before, after func()) error {
 		var outcomes [2]error
 		err := group.Run(t.Context(), 2, &group.Options{Backend: "shm", Timeout: time.Minute}, func(ctx context.Context, world *group.Group) error {
@@ -190,7 +238,7 @@ var idle = register("idle", func(r *rank) {
 	region := r.region(buffer.Int32, 1)
 	defer region.Close()
 	if r.Rank() == 1 {
-		time.Sleep(5 * time.Second)
+		time.Sleep(7 * time.Second)
 		ok(region.PutSignal(r.ctx, 0, 0))
 		return
 	}
@@ -201,7 +249,7 @@ var idle = register("idle", func(r *rank) {
 	}
 	used := make(chan time.Duration)
 	go func() {
-		time.Sleep(time.Second)
+		time.Sleep(3 * time.Second)
 		start := cpu()
 		time.Sleep(3 * time.Second)
 		used <- cpu() - start

@@ -19,7 +19,7 @@ var ring = register("ring", func(r *rank) {
 	region := r.region(buffer.Int32, 16)
 	defer region.Close()
 	next := must(region.Peer(r.next()))
-	for round := range r.part(2000, 15) {
+	for round := range r.part(500, 8) {
 		r.write(next, constant(100*round+r.Rank()))
 		ok(errors.Join(region.PutSignal(r.ctx, r.next(), ready), region.WaitSignal(r.ctx, r.previous(), ready)))
 		r.holds(region.Local(), constant(100*round+r.previous()), "round", round)

@@ -11,8 +11,6 @@ import (
 const (
 	spins      = 256
 	lingerTime = 200 * time.Microsecond
-	// napTime is the longest that a wait goes without polling its call.
-	napTime = 50 * time.Millisecond
 )
 
 // bells wake the ranks that wait on a host region. A sleeper listens, checks what
@@ -68,14 +66,14 @@ func (b *bells) listen(bell int) ticket {
 	}
 }
 
-func (b *bells) sleep(bell int, t ticket) {
+func (b *bells) sleep(bell int, t ticket, nap time.Duration) {
 	if b.gates == nil {
-		sleepWhile(&b.words[bell].state, t.state)
+		sleepWhile(&b.words[bell].state, t.state, nap)
 		return
 	}
 	select {
 	case <-t.rung:
-	case <-time.After(napTime):
+	case <-time.After(nap):
 	}
 }
 

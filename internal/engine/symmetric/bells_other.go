@@ -9,6 +9,6 @@ import (
 
 // Only on Linux can ranks be processes. Polling would serve them elsewhere.
 
-func sleepWhile(*atomic.Uint32, uint32) { time.Sleep(time.Millisecond) }
-func wakeAll(*atomic.Uint32)            {}
-func yieldThread()                      {}
+func sleepWhile(*atomic.Uint32, uint32, time.Duration) { time.Sleep(time.Millisecond) }
+func wakeAll(*atomic.Uint32)                           {}
+func yieldThread()                                     {}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/goccl/goccl/buffer"
@@ -183,7 +184,7 @@ func (w *hostWait) wait(call engine.Call, bell int) error {
 	if w.h.bells.linger(w.over) {
 		return nil
 	}
-	for {
+	for start := time.Now(); ; {
 		ticket := w.h.bells.listen(bell)
 		if w.over() {
 			return nil
@@ -191,6 +192,6 @@ func (w *hostWait) wait(call engine.Call, bell int) error {
 		if err := w.hopeless(call); err != nil {
 			return err
 		}
-		w.h.bells.sleep(bell, ticket)
+		w.h.bells.sleep(bell, ticket, max(pauseAfter(time.Since(start)), 10*time.Millisecond))
 	}
 }

@@ -143,11 +143,10 @@ func (m *meeting) try(f *fleet, launch, verify func() error) error {
 	if err == nil {
 		deadline := time.Now().Add(trialTime)
 		err = until(m, nil, func() (bool, error) {
-			done, err := f.stream.Query()
-			if !done && err == nil && time.Now().After(deadline) {
-				err = fmt.Errorf("the kernels did not end within %v", trialTime)
+			if time.Now().After(deadline) {
+				return false, fmt.Errorf("the kernels did not end within %v", trialTime)
 			}
-			return done, err
+			return f.stream.Query()
 		})
 	}
 	if err != nil {

@@ -12,9 +12,12 @@ import (
 	"github.com/goccl/goccl/internal/heap"
 )
 
+// pauseAfter returns how long a wait sleeps between two looks. It adds little to the
+// wait, and ends up long enough to idle even where waking a thread is dear.
+func pauseAfter(waited time.Duration) time.Duration { return min(waited/16, 150*time.Millisecond) }
+
 // until asks done until it reports true or fails, or the call, if there is one, must give up.
 func until(call engine.Call, awaited engine.Awaited, done func() (bool, error)) error {
-	const longestPause = 40 * time.Millisecond
 	start, polled := time.Now(), time.Duration(0)
 	return poll.Until(context.Background(), func() (bool, error) {
 		if ok, err := done(); ok || err != nil {
@@ -28,8 +31,8 @@ func until(call engine.Call, awaited engine.Awaited, done func() (bool, error)) 
 			polled = waited
 		}
 		// Until pauses for a millisecond at most, which costs too much in a long wait.
-		if waited > 16*time.Millisecond {
-			time.Sleep(min(waited/16, longestPause))
+		if pause := pauseAfter(waited); pause > time.Millisecond {
+			time.Sleep(pause)
 		} else {
 			runtime.Gosched()
 		}

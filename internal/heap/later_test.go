@@ -1,0 +1,42 @@
+package heap
+
+import (
+	"testing"
+	"time"
+)
+
+func TestFreesWaitForKernelsAndKeepTheirOrder(t *testing.T) {
+	freed := make(chan int, 2)
+	Enter()
+	Enter()
+	Later(func() { freed <- 1 })
+	Later(func() { freed <- 2 })
+	Leave()
+	Settle()
+	time.Sleep(20 * time.Millisecond)
+	if len(freed) > 0 {
+		t.Fatal("a free ran beside a kernel")
+	}
+	Leave()
+	if first, second := <-freed, <-freed; first != 1 || second != 2 {
+		t.Errorf("the frees ran in the order %d, %d", first, second)
+	}
+}
+
+func TestAStuckFreeHoldsNobodyForEver(t *testing.T) {
+	stuck := make(chan struct{})
+	defer close(stuck)
+	Later(func() { <-stuck })
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		Enter()
+		Leave()
+		Settle()
+	}()
+	select {
+	case <-returned:
+	case <-time.After(time.Minute):
+		t.Error("Enter or Settle still waits")
+	}
+}
