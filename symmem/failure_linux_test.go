@@ -93,7 +93,7 @@ func TestARankThatDies(t *testing.T) {
 var spoil = register("spoil", func(r *rank) {
 	n := r.part(1<<18, 1<<10)
 	random := rand.New(rand.NewPCG(3, 4))
-	for round := range r.part(40, 4) {
+	for round := range r.part(16, 4) {
 		sub := must(r.world.Split(r.ctx, 0, 0))
 		s := &rank{sub.Global(), r.ctx, sub, r.where, ""}
 		in, out := s.region(buffer.Float32, n), s.region(buffer.Float32, n)

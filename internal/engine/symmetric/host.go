@@ -1,6 +1,7 @@
 package symmetric
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -164,9 +165,6 @@ func (w *hostWait) over() bool {
 
 // hopeless returns an error if the wait can never end.
 func (w *hostWait) hopeless(call engine.Call) error {
-	if err := call.Poll(*w); err != nil {
-		return err
-	}
 	from, to := w.Peer, w.Peer+1
 	if w.Action == Barrier {
 		from, to = w.arrived, len(w.h.seats)
@@ -174,7 +172,7 @@ func (w *hostWait) hopeless(call engine.Call) error {
 	for rank := from; rank < to; rank++ {
 		// In this order, a signal sent before the close counts.
 		if w.h.seats[rank].closed.Load() != 0 && w.Awaits(rank) {
-			return w.h.region.closedBy(rank)
+			return cmp.Or(call.Poll(*w), w.h.region.closedBy(rank))
 		}
 	}
 	return w.h.region.Err()
@@ -184,7 +182,8 @@ func (w *hostWait) wait(call engine.Call, bell int) error {
 	if w.h.bells.linger(w.over) {
 		return nil
 	}
-	for start := time.Now(); ; {
+	const shortestNap = 40 * time.Millisecond
+	for start, slept := time.Now(), false; ; slept = true {
 		ticket := w.h.bells.listen(bell)
 		if w.over() {
 			return nil
@@ -192,6 +191,11 @@ func (w *hostWait) wait(call engine.Call, bell int) error {
 		if err := w.hopeless(call); err != nil {
 			return err
 		}
-		w.h.bells.sleep(bell, ticket, max(pauseAfter(time.Since(start)), 10*time.Millisecond))
+		if slept {
+			if err := call.Poll(*w); err != nil {
+				return err
+			}
+		}
+		w.h.bells.sleep(bell, ticket, max(pauseAfter(time.Since(start)), shortestNap))
 	}
 }

@@ -23,7 +23,7 @@ type slab struct {
 	pins int      // by a rendezvous that has offered its room
 }
 
-func (s *slab) close() { _ = errors.Join(s.multicast.Close(), s.Slab.Close()) } // nobody is left to tell
+func (s *slab) close() { _ = errors.Join(s.multicast.Close(), s.Close()) } // nobody is left to tell
 
 // newSlab is a collective. Only making a slab shows whether the GPUs can share
 // memory: the driver's attributes promise more than it keeps.
