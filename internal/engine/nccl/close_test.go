@@ -47,11 +47,12 @@ func TestCloseWhileAPeerSpinsForUs(t *testing.T) {
 }
 
 func TestCloseLetsEnqueuedWorkFinish(t *testing.T) {
+	lazily(t)
 	run(t, 3, func(r *rank) {
 		r.works(r.Communicator)
 		b, s := upload(r, int32(1)<<r.Rank()), r.stream()
-		check(r.Barrier(r.ctx))
 		check(r.Enqueue(r.ctx, s, sumOf(b)))
+		check(r.Agree(r.ctx, nil)) // on the host alone
 		check(r.world.Close())
 		check(s.Synchronize(r.ctx))
 		expect[int32](r, b, 7)
@@ -109,7 +110,7 @@ func TestCloseNeedsNoPeer(t *testing.T) {
 	if err := job.Ranks[0].Wait(); err != nil {
 		t.Fatal(err)
 	}
-	job.Ranks[1].Tell("go")
+	check(job.Ranks[1].Tell("go"))
 	if err := job.Wait(); err != nil {
 		t.Fatal(err)
 	}
