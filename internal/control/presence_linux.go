@@ -3,6 +3,7 @@ package control
 import (
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -91,19 +92,21 @@ func (p *presencePage) attach(file *os.File) {
 	}
 }
 
-// attend holds this rank's futex on a thread of its own, and watches the others'.
+// attend holds this rank's futex on a thread of its own, until the page closes.
 func (p *presencePage) attend(page []byte) {
 	defer close(p.done)
 	defer heap.Unmap(page)
+	// The watch has its own goroutine, since waking a locked one costs two threads.
+	var watching sync.WaitGroup
+	watching.Go(p.watch)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	defer p.seats[slices.Index(p.ranks, p.sockets.node.rank)].hold()()
+	watching.Wait()
+}
 
+func (p *presencePage) watch() {
 	seats := p.seats
-	for i, rank := range p.ranks {
-		if rank == p.sockets.node.rank {
-			defer seats[i].hold()()
-		}
-	}
 	reported := make([]bool, len(seats))
 	ticker := time.NewTicker(presenceEvery)
 	defer ticker.Stop()

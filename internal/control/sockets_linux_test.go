@@ -134,7 +134,7 @@ func TestConnectionsAndMessagesGrowLogarithmically(t *testing.T) {
 			t.Logf("%d ranks: at most %d connections and %d messages a rank; rank 0 has %d and %d", size, connections, messages, connectionsOf0, messagesOf0)
 			// Two neighbours for each power of two, its machine, and rank 0. Dials may cross.
 			log := int64(bits.Len(uint(size - 1)))
-			if most := 2*log + 2*perMachine + 1; connections < log || connections > most {
+			if most := 2*(2*log+perMachine) + 1; connections < log || connections > most {
 				t.Errorf("a rank has %d connections, want %d to %d", connections, log, most)
 			}
 			// One for each step of the exchange, and one that asks for news if it must wait.

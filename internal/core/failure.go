@@ -311,7 +311,7 @@ func (s *state) abort(a Abort, origin int) {
 // Err returns why the communicator is broken, or nil.
 func (c *Comm) Err() error {
 	if c.s == nil || !c.s.broken.Load() {
-		return nil
+		return c.refusal
 	}
 	return c.s.verdict()
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 )
 
-// censusTime is how long a failed call waits to hear what the other ranks had
+// censusTime is how long a failed call waits for one more rank to say what it had
 // called. Those that run answer within milliseconds; this is for those that do not.
 func censusTime(ranks int) time.Duration {
 	return 600*time.Millisecond + time.Duration(ranks)*time.Millisecond
@@ -78,6 +78,7 @@ func (s *state) census(c *cause, wanted []int) (parties []party, silent []int) {
 	timer := time.NewTimer(censusTime(s.size))
 	defer timer.Stop()
 	for timeUp := false; ; {
+		before := len(silent)
 		parties, silent = nil, nil
 		answered, departures := make([]bool, s.size), s.team.Departures()
 		for f, ranks := range s.team.Census() {
@@ -93,6 +94,10 @@ func (s *state) census(c *cause, wanted []int) (parties []party, silent []int) {
 			if _, gone := departures[rank]; !answered[rank] && !gone {
 				silent = append(silent, rank)
 			}
+		}
+		if len(silent) < before {
+			timer.Reset(censusTime(s.size))
+			timeUp = false
 		}
 		if silent == nil || timeUp {
 			slices.SortFunc(parties, func(a, b party) int { return cmp.Or(len(b.ranks)-len(a.ranks), a.ranks[0]-b.ranks[0]) })
@@ -153,6 +158,9 @@ func (s *state) wordMismatch(c *cause) error {
 	if seq != 0 {
 		head = fmt.Sprintf(" at call %d", number(seq))
 	}
+	if _, reason, ok := strings.Cut(text, ": "); ok && slices.ContainsFunc(parties, func(p party) bool { return strings.HasSuffix(p.Text, reason) }) {
+		text = strings.TrimSuffix(text, ": "+reason) // the refuser's own line has it
+	}
 	if text != "" {
 		head += ": " + text
 	}
@@ -203,11 +211,9 @@ func (s *state) wordStall(c *cause) error {
 	// Who had arrived is of no interest, unless this rank was still waiting for them.
 	var late []party
 	for _, p := range parties {
-		if c.Seq == 0 || p.Seq >= c.Seq {
-			p.ranks = slices.DeleteFunc(p.ranks, func(rank int) bool {
-				return rank == c.origin || !slices.Contains(awaited, rank) && (c.Seq != 0 || rank != c.Peer)
-			})
-		}
+		p.ranks = slices.DeleteFunc(p.ranks, func(rank int) bool {
+			return rank == c.origin || c.Seq != 0 && p.Seq >= c.Seq && !slices.Contains(awaited, rank)
+		})
 		if len(p.ranks) > 0 {
 			late = append(late, p)
 		}
@@ -216,6 +222,8 @@ func (s *state) wordStall(c *cause) error {
 		switch {
 		case c.Seq != 0 && p.Seq >= c.Seq:
 			return " arrived too late"
+		case c.Seq == 0 && p.Last != 0: // which may be the matching call
+			return " is in " + p.Text
 		case p.Last != 0:
 			return " never arrived: still in " + p.Text
 		}

@@ -166,9 +166,6 @@ func (r *rank) want(err, kind error, culprit int, patterns ...string) {
 		r.errorf("got %v, want an error that is %q", err, kind)
 		return
 	}
-	if os.Getenv("GOCCL_TEST_SHOW") == "1" {
-		fmt.Printf("%s, rank %d: %v\n", r.what, r.me, err)
-	}
 	if got := blamed(err); culprit != anybody && got != culprit {
 		r.errorf("the RankError has rank %d, want %d, in: %v", got, culprit, err)
 	}

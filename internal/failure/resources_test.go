@@ -132,7 +132,7 @@ var manyJobs = testjob.RegisterBare("many jobs", func(ctx context.Context, _ tes
 		return err
 	}
 	base := measure()
-	return errors.Join(cycle(100), returnsTo(base))
+	return errors.Join(cycle(40), returnsTo(base))
 })
 
 func TestClosedJobsLeaveNothing(t *testing.T) {

@@ -80,7 +80,7 @@ var stalls = scenario("stalls", func(r *rank) {
 			time.Sleep(moment)
 			cancel()
 		}
-		r.want(w.Wait(r.ctx), context.DeadlineExceeded, 1, literally("rank 1 never arrived: still in Recv(float32[4], from 0)"))
+		r.want(w.Wait(r.ctx), context.DeadlineExceeded, 1, literally("rank 1 is in Recv(float32[4], from 0)"))
 	})
 	r.fresh("a context that has ended", func(_ *group.Group, c *comm.Communicator) {
 		ctx, cancel := context.WithCancelCause(r.ctx)
