@@ -140,8 +140,12 @@ var mainClause = regexp.MustCompile(`(?m)^package main$`)
 func (b builder) compileTogether(out string, programs []goPackage) error {
 	const together = "internal/gpucheck/programs"
 	files := map[string][]byte{}
+	replace := map[string]string{}
 	var imports, cases string
 	for i, p := range programs {
+		for _, file := range p.paths(slices.Concat(p.TestGoFiles, p.XTestGoFiles)...) {
+			replace[file] = "" // they are still of package main
+		}
 		for _, file := range p.paths(p.GoFiles...) {
 			source, err := os.ReadFile(file)
 			if err != nil {
@@ -161,7 +165,6 @@ func (b builder) compileTogether(out string, programs []goPackage) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	replace := map[string]string{}
 	for file, source := range files {
 		replace[file] = filepath.Join(dir, fmt.Sprint(len(replace), ".go"))
 		if err := os.WriteFile(replace[file], source, 0o644); err != nil {
