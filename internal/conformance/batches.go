@@ -83,7 +83,7 @@ func (s *suite) batches() error {
 	select {
 	case <-b.work.Done():
 	default:
-		return errors.New("Done is open after Wait")
+		return errors.New("the channel from Done is open after Wait")
 	}
 	if err := startAndWait(s.ctx, s.c, &b.batch); err != nil {
 		return fmt.Errorf("an empty batch: %w", err)
