@@ -9,7 +9,7 @@
 //     (library.go), and a collective ends with a barrier, which a rank that has
 //     heard an error never enters (ops.go).
 //   - It can neither sleep nor close without its peers. For both we reach for
-//     the sockets beneath it (sockets_linux.go).
+//     the sockets beneath it (sockets_linux.go, wait.go, team.go).
 package ucc
 
 import (
@@ -44,6 +44,8 @@ type Engine struct {
 
 	watch   chan struct{} // held by the waiter that sleeps on the sockets
 	sleeper atomic.Pointer[task]
+	spins   spins
+	ends    atomic.Uint64 // how many tasks have ended
 	calls   atomic.Uint64 // how many Runs have begun
 	running atomic.Int32
 
