@@ -86,11 +86,11 @@ void forbid_during_capture() {
   }
 }
 
+// It touches nothing but the thread, and brackets every poll, so it is neither traced nor made to fail.
 SIM_EXPORT CUresult cuThreadExchangeStreamCaptureMode(int* mode) {
-  return driver_call(__func__, kInitialized, [&] {
-    require(mode && is_capture_mode(*mode));
-    std::swap(*mode, thread_capture_mode);
-  });
+  if (!mode || !is_capture_mode(*mode)) return CUDA_ERROR_INVALID_VALUE;
+  std::swap(*mode, thread_capture_mode);
+  return CUDA_SUCCESS;
 }
 
 SIM_EXPORT CUresult cuStreamBeginCapture_v2(CUstream handle, int mode) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
@@ -23,7 +24,19 @@ std::shared_ptr<Shared> new_meeting_place() {
   return memory;
 }
 
-bool is_set(const char* variable, const char* value) { return getenv(variable) && !strcmp(getenv(variable), value); }
+// The environment has the last word, and then the NAME=VALUE lines of NCCL_CONF_FILE.
+bool is_set(const char* variable, const char* value) {
+  if (const char* given = getenv(variable)) return !strcmp(given, value);
+  FILE* file = getenv("NCCL_CONF_FILE") ? fopen(getenv("NCCL_CONF_FILE"), "re") : nullptr;
+  if (!file) return false;
+  bool found = false;
+  for (char line[1024]; !found && fgets(line, sizeof line, file);) {
+    line[strcspn(line, "\n")] = 0;
+    found = std::string(variable) + "=" + value == line;
+  }
+  fclose(file);
+  return found;
+}
 
 bool blocking_in(const ncclConfig_t* settings, bool inherited) {
   bool blocking = inherited;
