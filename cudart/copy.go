@@ -70,7 +70,7 @@ func (s *Stream) copyInPieces(ctx context.Context, to, from view.View) error {
 			return err
 		}
 		n := min(copyPieceBytes, to.Size()-at)
-		if err := queueCopy(in, stream, to.Cut(at, n), from.Cut(at, n)); err != nil {
+		if err := s.queueCopy(in, stream, to.Cut(at, n), from.Cut(at, n)); err != nil {
 			return err
 		}
 		if err := s.Synchronize(context.Background()); err != nil {
@@ -113,10 +113,18 @@ func checkCopy(to, from view.View) error {
 	return nil
 }
 
-func queueCopy(in *dl.Context, stream uintptr, to, from view.View) error {
+// queueCopy names both contexts of a copy between devices, as memory from a pool
+// needs. A graph cannot record that form.
+func (s *Stream) queueCopy(in *dl.Context, stream uintptr, to, from view.View) (err error) {
 	target, _ := to.Device()
 	source, _ := from.Device()
-	if to.OnHost() || from.OnHost() || target == source {
+	plain := to.OnHost() || from.OnHost() || target == source
+	if !plain {
+		if plain, err = s.Capturing(); err != nil {
+			return err
+		}
+	}
+	if plain {
 		return check(cuda.MemcpyAsync(in, to.Addr(), from.Addr(), uint64(to.Size()), stream))
 	}
 	dst, src, err := primaries(target, source)
@@ -149,5 +157,5 @@ func (s *Stream) Copy(dst, src buffer.Buffer) error {
 	if err != nil {
 		return err
 	}
-	return queueCopy(in, stream, to, from)
+	return s.queueCopy(in, stream, to, from)
 }

@@ -18,7 +18,14 @@
 // # Waiting
 //
 // Methods of [Stream] queue work and return, with no allocation. Whatever waits
-// for the GPU takes a context; ending it stops the wait and not the work.
+// for the GPU takes a context; ending it stops the wait and not the work. Waiting
+// for a stream or an event, and allocating, do not spoil a graph that another
+// stream is capturing, even in CUDA's default global mode.
+//
+// # Arguments
+//
+// What makes something takes the device first. Copies take dst before src, as
+// Go's copy does. Lengths count elements, unless their names say bytes.
 //
 // # Lifetimes
 //

@@ -90,7 +90,10 @@ func retain(device int) (*dl.Context, error) {
 		return nil, err
 	}
 	c := dl.New[dl.Context]()
-	*c = dl.Context{Get: cuda.Library.Addr(cuda.SymCtxGetCurrent), Set: cuda.Library.Addr(cuda.SymCtxSetCurrent), Handle: handle}
+	*c = dl.Context{
+		Get: cuda.SymCtxGetCurrent.Found(), Set: cuda.SymCtxSetCurrent.Found(), Handle: handle,
+		Exchange: cuda.SymThreadExchangeStreamCaptureMode.Found(),
+	}
 	cuda.Primary[device].Store(c)
 	return c, nil
 }

@@ -50,8 +50,8 @@ func (e Error) Error() string {
 // Is matches errors.ErrUnsupported for the codes that mean "not on this machine".
 func (e Error) Is(target error) bool {
 	switch e {
-	case ErrNoDevice, ErrNotSupported, ErrUnsupportedPTXVersion, cuda.ErrorStubLibrary,
-		cuda.ErrorNoBinaryForGPU, cuda.ErrorJITCompilerNotFound, cuda.ErrorPeerAccessUnsupported:
+	case ErrNoDevice, ErrNotSupported, ErrUnsupportedPTXVersion, cuda.ErrorStubLibrary, cuda.ErrorCallRequiresNewerDriver,
+		cuda.ErrorNoBinaryForGPU, cuda.ErrorJITCompilerNotFound, cuda.ErrorJITCompilationDisabled, cuda.ErrorPeerAccessUnsupported:
 		return target == errors.ErrUnsupported
 	}
 	return false

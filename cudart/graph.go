@@ -25,9 +25,9 @@ func (s *Stream) Capturing() (bool, error) {
 
 // Capture records what queue puts on the stream, and on streams that wait for
 // its events, in place of running it (cuStreamBeginCapture, cuStreamEndCapture,
-// cuGraphInstantiate). queue must not wait for the GPU nor call [Alloc]; other
-// goroutines may. The default stream cannot be captured. However queue ends,
-// the stream is usable afterwards.
+// cuGraphInstantiate). queue must not wait for that work, nor for the whole device.
+// The default stream cannot be captured. However queue ends, the stream is usable
+// afterwards.
 func (s *Stream) Capture(queue func() error) (*Graph, error) {
 	in, stream, err := s.use("Capture")
 	switch {
@@ -73,6 +73,9 @@ func record(in *dl.Context, stream uintptr, queue func() error) (graph uintptr, 
 
 // Launch queues the recorded work on s, a stream on the same device (cuGraphLaunch).
 func (g *Graph) Launch(s *Stream) error {
+	if g == nil {
+		return refuse("Launch", "the graph is nil, want one from Stream.Capture")
+	}
 	graph, err := g.use("Launch", "graph")
 	if err != nil {
 		return err

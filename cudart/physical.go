@@ -56,7 +56,7 @@ type shareable struct {
 	bytes int
 }
 
-// SizeBytes returns the size.
+// SizeBytes returns the size that it was made or imported with.
 func (s *shareable) SizeBytes() int { return s.bytes }
 
 // Handle returns the CUmemGenericAllocationHandle.
@@ -114,8 +114,17 @@ func (s *shareable) importFrom(device int, from uintptr, as Share, bytes int) er
 // PhysicalMemory is device memory that has no address until it is mapped into a [Reservation].
 type PhysicalMemory struct{ shareable }
 
-func allocationProp(device int, share Share) *cuda.AllocationProp {
-	return &cuda.AllocationProp{Type: cuda.MemAllocationTypePinned, RequestedHandleTypes: int32(share), Location: locationOf(device)}
+// allocationProp describes memory that network adapters can reach, wherever the
+// device allows that. NCCL cannot register any other with its network.
+func allocationProp(call string, device int, share Share) (*cuda.AllocationProp, error) {
+	if err := share.check(call); err != nil {
+		return nil, err
+	}
+	rdma, err := Device(device).Attribute(cuda.AttributeGPUDirectRDMAWithVMMSupported)
+	return &cuda.AllocationProp{
+		Type: cuda.MemAllocationTypePinned, RequestedHandleTypes: int32(share), Location: locationOf(device),
+		AllocFlagsGpuDirectRDMACapable: byte(rdma),
+	}, err
 }
 
 func locationOf(device int) cuda.Location {
@@ -125,19 +134,29 @@ func locationOf(device int) cuda.Location {
 // PhysicalGranularity returns the granularity of [AllocPhysical] and of mappings
 // (cuMemGetAllocationGranularity).
 func PhysicalGranularity(device int, share Share) (Granularity, error) {
-	if err := share.check("PhysicalGranularity"); err != nil {
+	prop, err := allocationProp("PhysicalGranularity", device, share)
+	if err != nil {
 		return Granularity{}, err
 	}
-	return granularity(device, cuda.MemAllocGranularityMinimum, cuda.MemAllocGranularityRecommended,
+	return granularityOf(prop)
+}
+
+func granularityOf(prop *cuda.AllocationProp) (Granularity, error) {
+	return granularity(int(prop.Location.Id), cuda.MemAllocGranularityMinimum, cuda.MemAllocGranularityRecommended,
 		func(in *dl.Context, bytes *uint64, option int32) dl.Status {
-			return cuda.MemGetAllocationGranularity(in, bytes, allocationProp(device, share), option)
+			return cuda.MemGetAllocationGranularity(in, bytes, prop, option)
 		})
 }
 
-// AllocPhysical allocates memory that is not zeroed (cuMemCreate). Without IMEX,
-// ShareFabric fails with ErrNotPermitted or ErrNotSupported, whatever the device's attributes say.
+// AllocPhysical allocates memory that is not zeroed (cuMemCreate), and fit for
+// GPUDirect RDMA if the device is. Without IMEX, ShareFabric fails with
+// ErrNotPermitted or ErrNotSupported, whatever the device's attributes say.
 func AllocPhysical(device, bytes int, share Share) (*PhysicalMemory, error) {
-	g, err := PhysicalGranularity(device, share)
+	prop, err := allocationProp("AllocPhysical", device, share)
+	if err != nil {
+		return nil, err
+	}
+	g, err := granularityOf(prop)
 	if err == nil {
 		err = g.check("AllocPhysical", bytes)
 	}
@@ -146,7 +165,7 @@ func AllocPhysical(device, bytes int, share Share) (*PhysicalMemory, error) {
 	}
 	p := &PhysicalMemory{shareable{bytes: bytes}}
 	return made(p, p.create(device, func(in *dl.Context, handle *uintptr) dl.Status {
-		return cuda.MemCreate(in, handle, uint64(bytes), allocationProp(device, share), 0)
+		return cuda.MemCreate(in, handle, uint64(bytes), prop, 0)
 	}))
 }
 

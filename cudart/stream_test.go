@@ -5,12 +5,14 @@ import (
 	"errors"
 	"math"
 	"os"
+	"runtime"
 	"testing"
 	"time"
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/cudart"
 	bt "github.com/goccl/goccl/internal/bind/bindtest"
+	"github.com/goccl/goccl/internal/bind/cuda"
 )
 
 const briefly = 30 * time.Millisecond
@@ -113,11 +115,48 @@ func TestGraph(t *testing.T) {
 	bt.Fails(t, bt.Err(cudart.BorrowStream(0, 0).Capture(func() error { return nil })), cudart.ErrArgument, "default")
 }
 
+// PyTorch captures in the global mode, in which a plain query on any thread spoils the graph.
+func TestAnotherLibrarysCaptureSurvives(t *testing.T) {
+	ctx := bt.Begin(t, 1)
+	theirs, ours := bt.Must(cudart.NewStream(0, nil))(t), bt.Must(cudart.NewStream(0, nil))(t)
+	e, in := bt.Must(cudart.NewEvent(0, nil))(t), cuda.Primary[0].Load()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if s := cuda.StreamBeginCapture(in, theirs.Handle(), cuda.StreamCaptureModeGlobal); !s.OK() {
+		t.Fatalf("beginning the capture gave %d", s.Code)
+	}
+	meanwhile := make(chan error)
+	go func() {
+		memory, err := cudart.Alloc(0, buffer.Int8, 1)
+		pinned, pinnedErr := cudart.AllocPinned(0, buffer.Int8, 1)
+		meanwhile <- errors.Join(err, pinnedErr, e.Record(ours), e.Synchronize(ctx), ours.Synchronize(ctx), memory.Close(), pinned.Close())
+	}()
+	err := errors.Join(<-meanwhile, e.Synchronize(ctx))
+	var graph uintptr
+	if s := cuda.StreamEndCapture(in, theirs.Handle(), &graph); !s.OK() || err != nil {
+		t.Fatalf("the capture ended with %d, and the calls beside it with %v", s.Code, err)
+	}
+	cuda.GraphDestroy(in, graph)
+	mode := int32(cuda.StreamCaptureModeGlobal)
+	if cuda.ThreadExchangeStreamCaptureMode(&mode); mode != cuda.StreamCaptureModeGlobal {
+		t.Errorf("the thread was left in mode %d", mode)
+	}
+}
+
+func TestGraphCopiesBetweenDevices(t *testing.T) {
+	ctx := bt.Begin(t, 2)
+	s, dst, src := bt.Must(cudart.NewStream(0, nil))(t), bt.Upload(t, 0, int32(1)), bt.Upload(t, 1, int32(2))
+	g := bt.Must(s.Capture(func() error { return s.Copy(dst, src) }))(t)
+	bt.OK(t, g.Launch(s), s.Synchronize(ctx))
+	bt.Holds(t, dst, int32(2))
+}
+
 func TestClosedAndNilObjects(t *testing.T) {
 	ctx := bt.Begin(t, 1)
 	s, e, m := bt.Must(cudart.NewStream(0, nil))(t), bt.Must(cudart.NewEvent(0, nil))(t), bt.Must(cudart.Alloc(0, buffer.Int8, 1))(t)
 	bt.OK(t, cudart.BorrowStream(0, s.Handle()).Close(), s.Synchronize(ctx))
 	bt.Fails(t, e.Record(nil), cudart.ErrArgument, "stream is nil")
+	bt.Fails(t, (*cudart.Graph)(nil).Launch(s), cudart.ErrArgument, "graph is nil")
 	bt.Fails(t, s.WaitEvent(nil), cudart.ErrArgument, "event is nil")
 	bt.Fails(t, e.Record(cudart.BorrowStream(1, 0)), cudart.ErrArgument, "on GPU 1, want GPU 0")
 	bt.OK(t, s.Close(), e.Close(), m.Close())

@@ -66,7 +66,7 @@ func (m *model) writeTypes(t *text) {
 // context, if it had one. One that had none keeps ours: CUDA's runtime, inside
 // NCCL, would otherwise start a context on device 0.
 const scope = `
-typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; } scope;
+typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; int32_t (*exchange)(int32_t *); } scope;
 static inline int32_t enter(const scope *s, uintptr_t *outer) {
 	if (!s) return 0;
 	int32_t status = s->get(outer);
@@ -74,7 +74,13 @@ static inline int32_t enter(const scope *s, uintptr_t *outer) {
 }
 static inline void leave(const scope *s, uintptr_t outer) {
 	if (outer && outer != s->handle) s->set(outer);
+}
+static inline void swap_capture_mode(const scope *s, int32_t *mode) {
+	if (s && s->exchange) s->exchange(mode);
 }`
+
+// CaptureRelaxed is CU_STREAM_CAPTURE_MODE_RELAXED.
+const CaptureRelaxed = 2
 
 func (m *model) writeCalls(t *text) {
 	t.line("//go:build %s\n\npackage %s\n\n/*\n#include <stdint.h>\n%s\n", withCgo, m.Package, scope)
@@ -140,11 +146,16 @@ func (m *model) writeShim(t *text, f function) {
 		t.line("static %s call_%s(%s) {\n\t%s%s;\n}", result, f.symbol, strings.Join(params, ", "), ret, call)
 		return
 	}
+	call = "status = (uint32_t)" + call + ";"
+	if f.Relaxed {
+		const swap = "swap_capture_mode((scope *)context, &mode);"
+		call = fmt.Sprintf("int32_t mode = %d;\n\t%s\n\t%s\n\t%[2]s", CaptureRelaxed, swap, call)
+	}
 	t.line(`static int64_t call_%s(%s) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
-	status = (uint32_t)%s;
+	%s
 	leave((scope *)context, outer);
 	return status;
 }`, f.symbol, strings.Join(params, ", "), call)
@@ -195,7 +206,7 @@ func (m *model) writeWrapper(t *text, f function) {
 		args = append(args, fmt.Sprintf(conversion, goParam(p)))
 	}
 	call := fmt.Sprintf("C.call_%s(%s)", f.symbol, strings.Join(args, ", "))
-	t.line("fn := Library.Addr(Sym%s)\nif fn == 0 {\n%s\n}", f.goName, returnMissing(f, valued))
+	t.line("fn := Sym%s.Found()\nif fn == 0 {\nif fn = Library.Addr(Sym%[1]s); fn == 0 {\n%s\n}\n}", f.goName, returnMissing(f, valued))
 	switch {
 	case f.Context:
 		t.line("return Sym%s.ReturnedIn(int64(%s))", f.goName, call)

@@ -59,6 +59,9 @@ type Func struct {
 	Since string // the first release that has it, if some supported release does not
 	// Context gives it a leading *dl.Context, which is current during the call.
 	Context bool
+	// Relaxed, beside Context, is for a call that CUDA forbids while a graph is being
+	// captured, by default on any thread, although it has no part in that graph.
+	Relaxed bool
 	// Typedef names the headers' pointer type for this symbol's ABI. It is for a
 	// symbol that we keep on purpose after newer headers have moved to a successor.
 	Typedef string

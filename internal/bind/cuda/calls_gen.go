@@ -7,7 +7,7 @@ package cuda
 /*
 #include <stdint.h>
 
-typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; } scope;
+typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; int32_t (*exchange)(int32_t *); } scope;
 static inline int32_t enter(const scope *s, uintptr_t *outer) {
 	if (!s) return 0;
 	int32_t status = s->get(outer);
@@ -15,6 +15,9 @@ static inline int32_t enter(const scope *s, uintptr_t *outer) {
 }
 static inline void leave(const scope *s, uintptr_t outer) {
 	if (outer && outer != s->handle) s->set(outer);
+}
+static inline void swap_capture_mode(const scope *s, int32_t *mode) {
+	if (s && s->exchange) s->exchange(mode);
 }
 
 typedef struct { uint8_t words[16]; } by_value_UUID;
@@ -174,7 +177,10 @@ static int64_t call_cuStreamQuery(uintptr_t fn, uintptr_t context, uintptr_t a0)
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
+	int32_t mode = 2;
+	swap_capture_mode((scope *)context, &mode);
 	status = (uint32_t)((int32_t (*)(uintptr_t))fn)(a0);
+	swap_capture_mode((scope *)context, &mode);
 	leave((scope *)context, outer);
 	return status;
 }
@@ -208,6 +214,12 @@ static int64_t call_cuStreamIsCapturing(uintptr_t fn, uintptr_t context, uintptr
 	status = (uint32_t)((int32_t (*)(uintptr_t, void *))fn)(a0, a1);
 	leave((scope *)context, outer);
 	return status;
+}
+
+#cgo noescape call_cuThreadExchangeStreamCaptureMode
+#cgo nocallback call_cuThreadExchangeStreamCaptureMode
+static int32_t call_cuThreadExchangeStreamCaptureMode(uintptr_t fn, char * a0) {
+	return ((int32_t (*)(void *))fn)(a0);
 }
 
 static int64_t call_cuStreamBeginCapture_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
@@ -337,7 +349,10 @@ static int64_t call_cuEventQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) 
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
+	int32_t mode = 2;
+	swap_capture_mode((scope *)context, &mode);
 	status = (uint32_t)((int32_t (*)(uintptr_t))fn)(a0);
+	swap_capture_mode((scope *)context, &mode);
 	leave((scope *)context, outer);
 	return status;
 }
@@ -359,7 +374,10 @@ static int64_t call_cuMemAlloc_v2(uintptr_t fn, uintptr_t context, char * a0, ui
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
+	int32_t mode = 2;
+	swap_capture_mode((scope *)context, &mode);
 	status = (uint32_t)((int32_t (*)(void *, uint64_t))fn)(a0, a1);
+	swap_capture_mode((scope *)context, &mode);
 	leave((scope *)context, outer);
 	return status;
 }
@@ -368,7 +386,10 @@ static int64_t call_cuMemFree_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) 
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
+	int32_t mode = 2;
+	swap_capture_mode((scope *)context, &mode);
 	status = (uint32_t)((int32_t (*)(uintptr_t))fn)(a0);
+	swap_capture_mode((scope *)context, &mode);
 	leave((scope *)context, outer);
 	return status;
 }
@@ -421,7 +442,10 @@ static int64_t call_cuMemHostAlloc(uintptr_t fn, uintptr_t context, char * a0, u
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
+	int32_t mode = 2;
+	swap_capture_mode((scope *)context, &mode);
 	status = (uint32_t)((int32_t (*)(void *, uint64_t, uint32_t))fn)(a0, a1, a2);
+	swap_capture_mode((scope *)context, &mode);
 	leave((scope *)context, outer);
 	return status;
 }
@@ -430,7 +454,10 @@ static int64_t call_cuMemFreeHost(uintptr_t fn, uintptr_t context, uintptr_t a0)
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
+	int32_t mode = 2;
+	swap_capture_mode((scope *)context, &mode);
 	status = (uint32_t)((int32_t (*)(uintptr_t))fn)(a0);
+	swap_capture_mode((scope *)context, &mode);
 	leave((scope *)context, outer);
 	return status;
 }
@@ -820,6 +847,7 @@ var (
 	_ [4]byte  = [unsafe.Offsetof(AllocationProp{}.RequestedHandleTypes)]byte{}
 	_ [8]byte  = [unsafe.Offsetof(AllocationProp{}.Location)]byte{}
 	_ [16]byte = [unsafe.Offsetof(AllocationProp{}.Win32HandleMetaData)]byte{}
+	_ [25]byte = [unsafe.Offsetof(AllocationProp{}.AllocFlagsGpuDirectRDMACapable)]byte{}
 	_ [32]byte = [unsafe.Sizeof(MulticastProp{})]byte{}
 	_ [0]byte  = [unsafe.Offsetof(MulticastProp{}.NumDevices)]byte{}
 	_ [8]byte  = [unsafe.Offsetof(MulticastProp{}.Size)]byte{}
@@ -829,747 +857,924 @@ var (
 
 // Init calls cuInit.
 func Init(flags uint32) dl.Status {
-	fn := Library.Addr(SymInit)
+	fn := SymInit.Found()
 	if fn == 0 {
-		return SymInit.Missing()
+		if fn = Library.Addr(SymInit); fn == 0 {
+			return SymInit.Missing()
+		}
 	}
 	return SymInit.Returned(int32(C.call_cuInit(C.uintptr_t(fn), C.uint32_t(flags))))
 }
 
 // DriverGetVersion calls cuDriverGetVersion.
 func DriverGetVersion(driverVersion *int32) dl.Status {
-	fn := Library.Addr(SymDriverGetVersion)
+	fn := SymDriverGetVersion.Found()
 	if fn == 0 {
-		return SymDriverGetVersion.Missing()
+		if fn = Library.Addr(SymDriverGetVersion); fn == 0 {
+			return SymDriverGetVersion.Missing()
+		}
 	}
 	return SymDriverGetVersion.Returned(int32(C.call_cuDriverGetVersion(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(driverVersion)))))
 }
 
 // GetErrorName calls cuGetErrorName.
 func GetErrorName(error int32, str *uintptr) dl.Status {
-	fn := Library.Addr(SymGetErrorName)
+	fn := SymGetErrorName.Found()
 	if fn == 0 {
-		return SymGetErrorName.Missing()
+		if fn = Library.Addr(SymGetErrorName); fn == 0 {
+			return SymGetErrorName.Missing()
+		}
 	}
 	return SymGetErrorName.Returned(int32(C.call_cuGetErrorName(C.uintptr_t(fn), C.int32_t(error), (*C.char)(unsafe.Pointer(str)))))
 }
 
 // GetErrorString calls cuGetErrorString.
 func GetErrorString(error int32, str *uintptr) dl.Status {
-	fn := Library.Addr(SymGetErrorString)
+	fn := SymGetErrorString.Found()
 	if fn == 0 {
-		return SymGetErrorString.Missing()
+		if fn = Library.Addr(SymGetErrorString); fn == 0 {
+			return SymGetErrorString.Missing()
+		}
 	}
 	return SymGetErrorString.Returned(int32(C.call_cuGetErrorString(C.uintptr_t(fn), C.int32_t(error), (*C.char)(unsafe.Pointer(str)))))
 }
 
 // DeviceGetCount calls cuDeviceGetCount.
 func DeviceGetCount(count *int32) dl.Status {
-	fn := Library.Addr(SymDeviceGetCount)
+	fn := SymDeviceGetCount.Found()
 	if fn == 0 {
-		return SymDeviceGetCount.Missing()
+		if fn = Library.Addr(SymDeviceGetCount); fn == 0 {
+			return SymDeviceGetCount.Missing()
+		}
 	}
 	return SymDeviceGetCount.Returned(int32(C.call_cuDeviceGetCount(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(count)))))
 }
 
 // DeviceGet calls cuDeviceGet.
 func DeviceGet(device *int32, ordinal int32) dl.Status {
-	fn := Library.Addr(SymDeviceGet)
+	fn := SymDeviceGet.Found()
 	if fn == 0 {
-		return SymDeviceGet.Missing()
+		if fn = Library.Addr(SymDeviceGet); fn == 0 {
+			return SymDeviceGet.Missing()
+		}
 	}
 	return SymDeviceGet.Returned(int32(C.call_cuDeviceGet(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(device)), C.int32_t(ordinal))))
 }
 
 // DeviceGetName calls cuDeviceGetName.
 func DeviceGetName(name *byte, size int32, dev int32) dl.Status {
-	fn := Library.Addr(SymDeviceGetName)
+	fn := SymDeviceGetName.Found()
 	if fn == 0 {
-		return SymDeviceGetName.Missing()
+		if fn = Library.Addr(SymDeviceGetName); fn == 0 {
+			return SymDeviceGetName.Missing()
+		}
 	}
 	return SymDeviceGetName.Returned(int32(C.call_cuDeviceGetName(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(name)), C.int32_t(size), C.int32_t(dev))))
 }
 
 // DeviceGetUuid calls cuDeviceGetUuid_v2.
 func DeviceGetUuid(uuid *UUID, dev int32) dl.Status {
-	fn := Library.Addr(SymDeviceGetUuid)
+	fn := SymDeviceGetUuid.Found()
 	if fn == 0 {
-		return SymDeviceGetUuid.Missing()
+		if fn = Library.Addr(SymDeviceGetUuid); fn == 0 {
+			return SymDeviceGetUuid.Missing()
+		}
 	}
 	return SymDeviceGetUuid.Returned(int32(C.call_cuDeviceGetUuid_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(uuid)), C.int32_t(dev))))
 }
 
 // DeviceGetPCIBusId calls cuDeviceGetPCIBusId.
 func DeviceGetPCIBusId(pciBusId *byte, size int32, dev int32) dl.Status {
-	fn := Library.Addr(SymDeviceGetPCIBusId)
+	fn := SymDeviceGetPCIBusId.Found()
 	if fn == 0 {
-		return SymDeviceGetPCIBusId.Missing()
+		if fn = Library.Addr(SymDeviceGetPCIBusId); fn == 0 {
+			return SymDeviceGetPCIBusId.Missing()
+		}
 	}
 	return SymDeviceGetPCIBusId.Returned(int32(C.call_cuDeviceGetPCIBusId(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(pciBusId)), C.int32_t(size), C.int32_t(dev))))
 }
 
 // DeviceGetAttribute calls cuDeviceGetAttribute.
 func DeviceGetAttribute(value *int32, attrib int32, dev int32) dl.Status {
-	fn := Library.Addr(SymDeviceGetAttribute)
+	fn := SymDeviceGetAttribute.Found()
 	if fn == 0 {
-		return SymDeviceGetAttribute.Missing()
+		if fn = Library.Addr(SymDeviceGetAttribute); fn == 0 {
+			return SymDeviceGetAttribute.Missing()
+		}
 	}
 	return SymDeviceGetAttribute.Returned(int32(C.call_cuDeviceGetAttribute(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(value)), C.int32_t(attrib), C.int32_t(dev))))
 }
 
 // DeviceTotalMem calls cuDeviceTotalMem_v2.
 func DeviceTotalMem(bytes *uint64, dev int32) dl.Status {
-	fn := Library.Addr(SymDeviceTotalMem)
+	fn := SymDeviceTotalMem.Found()
 	if fn == 0 {
-		return SymDeviceTotalMem.Missing()
+		if fn = Library.Addr(SymDeviceTotalMem); fn == 0 {
+			return SymDeviceTotalMem.Missing()
+		}
 	}
 	return SymDeviceTotalMem.Returned(int32(C.call_cuDeviceTotalMem_v2(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(bytes)), C.int32_t(dev))))
 }
 
 // DeviceCanAccessPeer calls cuDeviceCanAccessPeer.
 func DeviceCanAccessPeer(canAccessPeer *int32, dev int32, peerDev int32) dl.Status {
-	fn := Library.Addr(SymDeviceCanAccessPeer)
+	fn := SymDeviceCanAccessPeer.Found()
 	if fn == 0 {
-		return SymDeviceCanAccessPeer.Missing()
+		if fn = Library.Addr(SymDeviceCanAccessPeer); fn == 0 {
+			return SymDeviceCanAccessPeer.Missing()
+		}
 	}
 	return SymDeviceCanAccessPeer.Returned(int32(C.call_cuDeviceCanAccessPeer(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(canAccessPeer)), C.int32_t(dev), C.int32_t(peerDev))))
 }
 
 // DevicePrimaryCtxRetain calls cuDevicePrimaryCtxRetain.
 func DevicePrimaryCtxRetain(pctx *uintptr, dev int32) dl.Status {
-	fn := Library.Addr(SymDevicePrimaryCtxRetain)
+	fn := SymDevicePrimaryCtxRetain.Found()
 	if fn == 0 {
-		return SymDevicePrimaryCtxRetain.Missing()
+		if fn = Library.Addr(SymDevicePrimaryCtxRetain); fn == 0 {
+			return SymDevicePrimaryCtxRetain.Missing()
+		}
 	}
 	return SymDevicePrimaryCtxRetain.Returned(int32(C.call_cuDevicePrimaryCtxRetain(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(pctx)), C.int32_t(dev))))
 }
 
 // CtxSetCurrent calls cuCtxSetCurrent.
 func CtxSetCurrent(ctx uintptr) dl.Status {
-	fn := Library.Addr(SymCtxSetCurrent)
+	fn := SymCtxSetCurrent.Found()
 	if fn == 0 {
-		return SymCtxSetCurrent.Missing()
+		if fn = Library.Addr(SymCtxSetCurrent); fn == 0 {
+			return SymCtxSetCurrent.Missing()
+		}
 	}
 	return SymCtxSetCurrent.Returned(int32(C.call_cuCtxSetCurrent(C.uintptr_t(fn), C.uintptr_t(ctx))))
 }
 
 // CtxGetCurrent calls cuCtxGetCurrent.
 func CtxGetCurrent(pctx *uintptr) dl.Status {
-	fn := Library.Addr(SymCtxGetCurrent)
+	fn := SymCtxGetCurrent.Found()
 	if fn == 0 {
-		return SymCtxGetCurrent.Missing()
+		if fn = Library.Addr(SymCtxGetCurrent); fn == 0 {
+			return SymCtxGetCurrent.Missing()
+		}
 	}
 	return SymCtxGetCurrent.Returned(int32(C.call_cuCtxGetCurrent(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(pctx)))))
 }
 
 // CtxSynchronize calls cuCtxSynchronize.
 func CtxSynchronize(context *dl.Context) dl.Status {
-	fn := Library.Addr(SymCtxSynchronize)
+	fn := SymCtxSynchronize.Found()
 	if fn == 0 {
-		return SymCtxSynchronize.Missing()
+		if fn = Library.Addr(SymCtxSynchronize); fn == 0 {
+			return SymCtxSynchronize.Missing()
+		}
 	}
 	return SymCtxSynchronize.ReturnedIn(int64(C.call_cuCtxSynchronize(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))))))
 }
 
 // CtxEnablePeerAccess calls cuCtxEnablePeerAccess.
 func CtxEnablePeerAccess(context *dl.Context, peerContext uintptr, flags uint32) dl.Status {
-	fn := Library.Addr(SymCtxEnablePeerAccess)
+	fn := SymCtxEnablePeerAccess.Found()
 	if fn == 0 {
-		return SymCtxEnablePeerAccess.Missing()
+		if fn = Library.Addr(SymCtxEnablePeerAccess); fn == 0 {
+			return SymCtxEnablePeerAccess.Missing()
+		}
 	}
 	return SymCtxEnablePeerAccess.ReturnedIn(int64(C.call_cuCtxEnablePeerAccess(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(peerContext), C.uint32_t(flags))))
 }
 
 // CtxDisablePeerAccess calls cuCtxDisablePeerAccess.
 func CtxDisablePeerAccess(context *dl.Context, peerContext uintptr) dl.Status {
-	fn := Library.Addr(SymCtxDisablePeerAccess)
+	fn := SymCtxDisablePeerAccess.Found()
 	if fn == 0 {
-		return SymCtxDisablePeerAccess.Missing()
+		if fn = Library.Addr(SymCtxDisablePeerAccess); fn == 0 {
+			return SymCtxDisablePeerAccess.Missing()
+		}
 	}
 	return SymCtxDisablePeerAccess.ReturnedIn(int64(C.call_cuCtxDisablePeerAccess(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(peerContext))))
 }
 
 // CtxGetStreamPriorityRange calls cuCtxGetStreamPriorityRange.
 func CtxGetStreamPriorityRange(context *dl.Context, leastPriority *int32, greatestPriority *int32) dl.Status {
-	fn := Library.Addr(SymCtxGetStreamPriorityRange)
+	fn := SymCtxGetStreamPriorityRange.Found()
 	if fn == 0 {
-		return SymCtxGetStreamPriorityRange.Missing()
+		if fn = Library.Addr(SymCtxGetStreamPriorityRange); fn == 0 {
+			return SymCtxGetStreamPriorityRange.Missing()
+		}
 	}
 	return SymCtxGetStreamPriorityRange.ReturnedIn(int64(C.call_cuCtxGetStreamPriorityRange(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(leastPriority)), (*C.char)(unsafe.Pointer(greatestPriority)))))
 }
 
 // StreamCreateWithPriority calls cuStreamCreateWithPriority.
 func StreamCreateWithPriority(context *dl.Context, stream *uintptr, flags uint32, priority int32) dl.Status {
-	fn := Library.Addr(SymStreamCreateWithPriority)
+	fn := SymStreamCreateWithPriority.Found()
 	if fn == 0 {
-		return SymStreamCreateWithPriority.Missing()
+		if fn = Library.Addr(SymStreamCreateWithPriority); fn == 0 {
+			return SymStreamCreateWithPriority.Missing()
+		}
 	}
 	return SymStreamCreateWithPriority.ReturnedIn(int64(C.call_cuStreamCreateWithPriority(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(stream)), C.uint32_t(flags), C.int32_t(priority))))
 }
 
 // StreamDestroy calls cuStreamDestroy_v2.
 func StreamDestroy(context *dl.Context, stream uintptr) dl.Status {
-	fn := Library.Addr(SymStreamDestroy)
+	fn := SymStreamDestroy.Found()
 	if fn == 0 {
-		return SymStreamDestroy.Missing()
+		if fn = Library.Addr(SymStreamDestroy); fn == 0 {
+			return SymStreamDestroy.Missing()
+		}
 	}
 	return SymStreamDestroy.ReturnedIn(int64(C.call_cuStreamDestroy_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream))))
 }
 
 // StreamQuery calls cuStreamQuery.
 func StreamQuery(context *dl.Context, stream uintptr) dl.Status {
-	fn := Library.Addr(SymStreamQuery)
+	fn := SymStreamQuery.Found()
 	if fn == 0 {
-		return SymStreamQuery.Missing()
+		if fn = Library.Addr(SymStreamQuery); fn == 0 {
+			return SymStreamQuery.Missing()
+		}
 	}
 	return SymStreamQuery.ReturnedIn(int64(C.call_cuStreamQuery(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream))))
 }
 
 // StreamWaitEvent calls cuStreamWaitEvent.
 func StreamWaitEvent(context *dl.Context, stream uintptr, event uintptr, flags uint32) dl.Status {
-	fn := Library.Addr(SymStreamWaitEvent)
+	fn := SymStreamWaitEvent.Found()
 	if fn == 0 {
-		return SymStreamWaitEvent.Missing()
+		if fn = Library.Addr(SymStreamWaitEvent); fn == 0 {
+			return SymStreamWaitEvent.Missing()
+		}
 	}
 	return SymStreamWaitEvent.ReturnedIn(int64(C.call_cuStreamWaitEvent(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(event), C.uint32_t(flags))))
 }
 
 // StreamGetPriority calls cuStreamGetPriority.
 func StreamGetPriority(context *dl.Context, stream uintptr, priority *int32) dl.Status {
-	fn := Library.Addr(SymStreamGetPriority)
+	fn := SymStreamGetPriority.Found()
 	if fn == 0 {
-		return SymStreamGetPriority.Missing()
+		if fn = Library.Addr(SymStreamGetPriority); fn == 0 {
+			return SymStreamGetPriority.Missing()
+		}
 	}
 	return SymStreamGetPriority.ReturnedIn(int64(C.call_cuStreamGetPriority(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(priority)))))
 }
 
 // StreamIsCapturing calls cuStreamIsCapturing.
 func StreamIsCapturing(context *dl.Context, stream uintptr, captureStatus *int32) dl.Status {
-	fn := Library.Addr(SymStreamIsCapturing)
+	fn := SymStreamIsCapturing.Found()
 	if fn == 0 {
-		return SymStreamIsCapturing.Missing()
+		if fn = Library.Addr(SymStreamIsCapturing); fn == 0 {
+			return SymStreamIsCapturing.Missing()
+		}
 	}
 	return SymStreamIsCapturing.ReturnedIn(int64(C.call_cuStreamIsCapturing(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(captureStatus)))))
 }
 
+// ThreadExchangeStreamCaptureMode calls cuThreadExchangeStreamCaptureMode.
+func ThreadExchangeStreamCaptureMode(mode *int32) dl.Status {
+	fn := SymThreadExchangeStreamCaptureMode.Found()
+	if fn == 0 {
+		if fn = Library.Addr(SymThreadExchangeStreamCaptureMode); fn == 0 {
+			return SymThreadExchangeStreamCaptureMode.Missing()
+		}
+	}
+	return SymThreadExchangeStreamCaptureMode.Returned(int32(C.call_cuThreadExchangeStreamCaptureMode(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(mode)))))
+}
+
 // StreamBeginCapture calls cuStreamBeginCapture_v2.
 func StreamBeginCapture(context *dl.Context, stream uintptr, mode int32) dl.Status {
-	fn := Library.Addr(SymStreamBeginCapture)
+	fn := SymStreamBeginCapture.Found()
 	if fn == 0 {
-		return SymStreamBeginCapture.Missing()
+		if fn = Library.Addr(SymStreamBeginCapture); fn == 0 {
+			return SymStreamBeginCapture.Missing()
+		}
 	}
 	return SymStreamBeginCapture.ReturnedIn(int64(C.call_cuStreamBeginCapture_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.int32_t(mode))))
 }
 
 // StreamEndCapture calls cuStreamEndCapture.
 func StreamEndCapture(context *dl.Context, stream uintptr, graph *uintptr) dl.Status {
-	fn := Library.Addr(SymStreamEndCapture)
+	fn := SymStreamEndCapture.Found()
 	if fn == 0 {
-		return SymStreamEndCapture.Missing()
+		if fn = Library.Addr(SymStreamEndCapture); fn == 0 {
+			return SymStreamEndCapture.Missing()
+		}
 	}
 	return SymStreamEndCapture.ReturnedIn(int64(C.call_cuStreamEndCapture(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(graph)))))
 }
 
 // GraphInstantiateWithFlags calls cuGraphInstantiateWithFlags.
 func GraphInstantiateWithFlags(context *dl.Context, graphExec *uintptr, graph uintptr, flags uint64) dl.Status {
-	fn := Library.Addr(SymGraphInstantiateWithFlags)
+	fn := SymGraphInstantiateWithFlags.Found()
 	if fn == 0 {
-		return SymGraphInstantiateWithFlags.Missing()
+		if fn = Library.Addr(SymGraphInstantiateWithFlags); fn == 0 {
+			return SymGraphInstantiateWithFlags.Missing()
+		}
 	}
 	return SymGraphInstantiateWithFlags.ReturnedIn(int64(C.call_cuGraphInstantiateWithFlags(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(graphExec)), C.uintptr_t(graph), C.uint64_t(flags))))
 }
 
 // GraphLaunch calls cuGraphLaunch.
 func GraphLaunch(context *dl.Context, graphExec uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymGraphLaunch)
+	fn := SymGraphLaunch.Found()
 	if fn == 0 {
-		return SymGraphLaunch.Missing()
+		if fn = Library.Addr(SymGraphLaunch); fn == 0 {
+			return SymGraphLaunch.Missing()
+		}
 	}
 	return SymGraphLaunch.ReturnedIn(int64(C.call_cuGraphLaunch(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(graphExec), C.uintptr_t(stream))))
 }
 
 // GraphExecDestroy calls cuGraphExecDestroy.
 func GraphExecDestroy(context *dl.Context, graphExec uintptr) dl.Status {
-	fn := Library.Addr(SymGraphExecDestroy)
+	fn := SymGraphExecDestroy.Found()
 	if fn == 0 {
-		return SymGraphExecDestroy.Missing()
+		if fn = Library.Addr(SymGraphExecDestroy); fn == 0 {
+			return SymGraphExecDestroy.Missing()
+		}
 	}
 	return SymGraphExecDestroy.ReturnedIn(int64(C.call_cuGraphExecDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(graphExec))))
 }
 
 // GraphDestroy calls cuGraphDestroy.
 func GraphDestroy(context *dl.Context, graph uintptr) dl.Status {
-	fn := Library.Addr(SymGraphDestroy)
+	fn := SymGraphDestroy.Found()
 	if fn == 0 {
-		return SymGraphDestroy.Missing()
+		if fn = Library.Addr(SymGraphDestroy); fn == 0 {
+			return SymGraphDestroy.Missing()
+		}
 	}
 	return SymGraphDestroy.ReturnedIn(int64(C.call_cuGraphDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(graph))))
 }
 
 // StreamWriteValue32 calls cuStreamWriteValue32_v2.
 func StreamWriteValue32(context *dl.Context, stream uintptr, addr uintptr, value uint32, flags uint32) dl.Status {
-	fn := Library.Addr(SymStreamWriteValue32)
+	fn := SymStreamWriteValue32.Found()
 	if fn == 0 {
-		return SymStreamWriteValue32.Missing()
+		if fn = Library.Addr(SymStreamWriteValue32); fn == 0 {
+			return SymStreamWriteValue32.Missing()
+		}
 	}
 	return SymStreamWriteValue32.ReturnedIn(int64(C.call_cuStreamWriteValue32_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint32_t(value), C.uint32_t(flags))))
 }
 
 // StreamWriteValue64 calls cuStreamWriteValue64_v2.
 func StreamWriteValue64(context *dl.Context, stream uintptr, addr uintptr, value uint64, flags uint32) dl.Status {
-	fn := Library.Addr(SymStreamWriteValue64)
+	fn := SymStreamWriteValue64.Found()
 	if fn == 0 {
-		return SymStreamWriteValue64.Missing()
+		if fn = Library.Addr(SymStreamWriteValue64); fn == 0 {
+			return SymStreamWriteValue64.Missing()
+		}
 	}
 	return SymStreamWriteValue64.ReturnedIn(int64(C.call_cuStreamWriteValue64_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint64_t(value), C.uint32_t(flags))))
 }
 
 // StreamWaitValue32 calls cuStreamWaitValue32_v2.
 func StreamWaitValue32(context *dl.Context, stream uintptr, addr uintptr, value uint32, flags uint32) dl.Status {
-	fn := Library.Addr(SymStreamWaitValue32)
+	fn := SymStreamWaitValue32.Found()
 	if fn == 0 {
-		return SymStreamWaitValue32.Missing()
+		if fn = Library.Addr(SymStreamWaitValue32); fn == 0 {
+			return SymStreamWaitValue32.Missing()
+		}
 	}
 	return SymStreamWaitValue32.ReturnedIn(int64(C.call_cuStreamWaitValue32_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint32_t(value), C.uint32_t(flags))))
 }
 
 // StreamWaitValue64 calls cuStreamWaitValue64_v2.
 func StreamWaitValue64(context *dl.Context, stream uintptr, addr uintptr, value uint64, flags uint32) dl.Status {
-	fn := Library.Addr(SymStreamWaitValue64)
+	fn := SymStreamWaitValue64.Found()
 	if fn == 0 {
-		return SymStreamWaitValue64.Missing()
+		if fn = Library.Addr(SymStreamWaitValue64); fn == 0 {
+			return SymStreamWaitValue64.Missing()
+		}
 	}
 	return SymStreamWaitValue64.ReturnedIn(int64(C.call_cuStreamWaitValue64_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(stream), C.uintptr_t(addr), C.uint64_t(value), C.uint32_t(flags))))
 }
 
 // EventCreate calls cuEventCreate.
 func EventCreate(context *dl.Context, event *uintptr, flags uint32) dl.Status {
-	fn := Library.Addr(SymEventCreate)
+	fn := SymEventCreate.Found()
 	if fn == 0 {
-		return SymEventCreate.Missing()
+		if fn = Library.Addr(SymEventCreate); fn == 0 {
+			return SymEventCreate.Missing()
+		}
 	}
 	return SymEventCreate.ReturnedIn(int64(C.call_cuEventCreate(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(event)), C.uint32_t(flags))))
 }
 
 // EventDestroy calls cuEventDestroy_v2.
 func EventDestroy(context *dl.Context, event uintptr) dl.Status {
-	fn := Library.Addr(SymEventDestroy)
+	fn := SymEventDestroy.Found()
 	if fn == 0 {
-		return SymEventDestroy.Missing()
+		if fn = Library.Addr(SymEventDestroy); fn == 0 {
+			return SymEventDestroy.Missing()
+		}
 	}
 	return SymEventDestroy.ReturnedIn(int64(C.call_cuEventDestroy_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(event))))
 }
 
 // EventRecord calls cuEventRecord.
 func EventRecord(context *dl.Context, event uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymEventRecord)
+	fn := SymEventRecord.Found()
 	if fn == 0 {
-		return SymEventRecord.Missing()
+		if fn = Library.Addr(SymEventRecord); fn == 0 {
+			return SymEventRecord.Missing()
+		}
 	}
 	return SymEventRecord.ReturnedIn(int64(C.call_cuEventRecord(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(event), C.uintptr_t(stream))))
 }
 
 // EventQuery calls cuEventQuery.
 func EventQuery(context *dl.Context, event uintptr) dl.Status {
-	fn := Library.Addr(SymEventQuery)
+	fn := SymEventQuery.Found()
 	if fn == 0 {
-		return SymEventQuery.Missing()
+		if fn = Library.Addr(SymEventQuery); fn == 0 {
+			return SymEventQuery.Missing()
+		}
 	}
 	return SymEventQuery.ReturnedIn(int64(C.call_cuEventQuery(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(event))))
 }
 
 // EventElapsedTime calls cuEventElapsedTime.
 func EventElapsedTime(context *dl.Context, ms *float32, start uintptr, end uintptr) dl.Status {
-	fn := Library.Addr(SymEventElapsedTime)
+	fn := SymEventElapsedTime.Found()
 	if fn == 0 {
-		return SymEventElapsedTime.Missing()
+		if fn = Library.Addr(SymEventElapsedTime); fn == 0 {
+			return SymEventElapsedTime.Missing()
+		}
 	}
 	return SymEventElapsedTime.ReturnedIn(int64(C.call_cuEventElapsedTime(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(ms)), C.uintptr_t(start), C.uintptr_t(end))))
 }
 
 // MemAlloc calls cuMemAlloc_v2.
 func MemAlloc(context *dl.Context, dptr *uintptr, bytes uint64) dl.Status {
-	fn := Library.Addr(SymMemAlloc)
+	fn := SymMemAlloc.Found()
 	if fn == 0 {
-		return SymMemAlloc.Missing()
+		if fn = Library.Addr(SymMemAlloc); fn == 0 {
+			return SymMemAlloc.Missing()
+		}
 	}
 	return SymMemAlloc.ReturnedIn(int64(C.call_cuMemAlloc_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(dptr)), C.uint64_t(bytes))))
 }
 
 // MemFree calls cuMemFree_v2.
 func MemFree(context *dl.Context, dptr uintptr) dl.Status {
-	fn := Library.Addr(SymMemFree)
+	fn := SymMemFree.Found()
 	if fn == 0 {
-		return SymMemFree.Missing()
+		if fn = Library.Addr(SymMemFree); fn == 0 {
+			return SymMemFree.Missing()
+		}
 	}
 	return SymMemFree.ReturnedIn(int64(C.call_cuMemFree_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dptr))))
 }
 
 // MemAllocAsync calls cuMemAllocAsync.
 func MemAllocAsync(context *dl.Context, dptr *uintptr, bytes uint64, stream uintptr) dl.Status {
-	fn := Library.Addr(SymMemAllocAsync)
+	fn := SymMemAllocAsync.Found()
 	if fn == 0 {
-		return SymMemAllocAsync.Missing()
+		if fn = Library.Addr(SymMemAllocAsync); fn == 0 {
+			return SymMemAllocAsync.Missing()
+		}
 	}
 	return SymMemAllocAsync.ReturnedIn(int64(C.call_cuMemAllocAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(dptr)), C.uint64_t(bytes), C.uintptr_t(stream))))
 }
 
 // MemFreeAsync calls cuMemFreeAsync.
 func MemFreeAsync(context *dl.Context, dptr uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymMemFreeAsync)
+	fn := SymMemFreeAsync.Found()
 	if fn == 0 {
-		return SymMemFreeAsync.Missing()
+		if fn = Library.Addr(SymMemFreeAsync); fn == 0 {
+			return SymMemFreeAsync.Missing()
+		}
 	}
 	return SymMemFreeAsync.ReturnedIn(int64(C.call_cuMemFreeAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dptr), C.uintptr_t(stream))))
 }
 
 // MemGetInfo calls cuMemGetInfo_v2.
 func MemGetInfo(context *dl.Context, free *uint64, total *uint64) dl.Status {
-	fn := Library.Addr(SymMemGetInfo)
+	fn := SymMemGetInfo.Found()
 	if fn == 0 {
-		return SymMemGetInfo.Missing()
+		if fn = Library.Addr(SymMemGetInfo); fn == 0 {
+			return SymMemGetInfo.Missing()
+		}
 	}
 	return SymMemGetInfo.ReturnedIn(int64(C.call_cuMemGetInfo_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(free)), (*C.char)(unsafe.Pointer(total)))))
 }
 
 // MemGetAddressRange calls cuMemGetAddressRange_v2.
 func MemGetAddressRange(context *dl.Context, pbase *uintptr, psize *uint64, dptr uintptr) dl.Status {
-	fn := Library.Addr(SymMemGetAddressRange)
+	fn := SymMemGetAddressRange.Found()
 	if fn == 0 {
-		return SymMemGetAddressRange.Missing()
+		if fn = Library.Addr(SymMemGetAddressRange); fn == 0 {
+			return SymMemGetAddressRange.Missing()
+		}
 	}
 	return SymMemGetAddressRange.ReturnedIn(int64(C.call_cuMemGetAddressRange_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pbase)), (*C.char)(unsafe.Pointer(psize)), C.uintptr_t(dptr))))
 }
 
 // MemHostAlloc calls cuMemHostAlloc.
 func MemHostAlloc(context *dl.Context, pp *uintptr, bytes uint64, flags uint32) dl.Status {
-	fn := Library.Addr(SymMemHostAlloc)
+	fn := SymMemHostAlloc.Found()
 	if fn == 0 {
-		return SymMemHostAlloc.Missing()
+		if fn = Library.Addr(SymMemHostAlloc); fn == 0 {
+			return SymMemHostAlloc.Missing()
+		}
 	}
 	return SymMemHostAlloc.ReturnedIn(int64(C.call_cuMemHostAlloc(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pp)), C.uint64_t(bytes), C.uint32_t(flags))))
 }
 
 // MemFreeHost calls cuMemFreeHost.
 func MemFreeHost(context *dl.Context, p uintptr) dl.Status {
-	fn := Library.Addr(SymMemFreeHost)
+	fn := SymMemFreeHost.Found()
 	if fn == 0 {
-		return SymMemFreeHost.Missing()
+		if fn = Library.Addr(SymMemFreeHost); fn == 0 {
+			return SymMemFreeHost.Missing()
+		}
 	}
 	return SymMemFreeHost.ReturnedIn(int64(C.call_cuMemFreeHost(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(p))))
 }
 
 // MemHostGetDevicePointer calls cuMemHostGetDevicePointer_v2.
 func MemHostGetDevicePointer(context *dl.Context, pdptr *uintptr, p uintptr, flags uint32) dl.Status {
-	fn := Library.Addr(SymMemHostGetDevicePointer)
+	fn := SymMemHostGetDevicePointer.Found()
 	if fn == 0 {
-		return SymMemHostGetDevicePointer.Missing()
+		if fn = Library.Addr(SymMemHostGetDevicePointer); fn == 0 {
+			return SymMemHostGetDevicePointer.Missing()
+		}
 	}
 	return SymMemHostGetDevicePointer.ReturnedIn(int64(C.call_cuMemHostGetDevicePointer_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pdptr)), C.uintptr_t(p), C.uint32_t(flags))))
 }
 
 // PointerGetAttribute calls cuPointerGetAttribute.
 func PointerGetAttribute(context *dl.Context, data unsafe.Pointer, attribute int32, ptr uintptr) dl.Status {
-	fn := Library.Addr(SymPointerGetAttribute)
+	fn := SymPointerGetAttribute.Found()
 	if fn == 0 {
-		return SymPointerGetAttribute.Missing()
+		if fn = Library.Addr(SymPointerGetAttribute); fn == 0 {
+			return SymPointerGetAttribute.Missing()
+		}
 	}
 	return SymPointerGetAttribute.ReturnedIn(int64(C.call_cuPointerGetAttribute(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(data), C.int32_t(attribute), C.uintptr_t(ptr))))
 }
 
 // MemcpyAsync calls cuMemcpyAsync.
 func MemcpyAsync(context *dl.Context, dst uintptr, src uintptr, bytes uint64, stream uintptr) dl.Status {
-	fn := Library.Addr(SymMemcpyAsync)
+	fn := SymMemcpyAsync.Found()
 	if fn == 0 {
-		return SymMemcpyAsync.Missing()
+		if fn = Library.Addr(SymMemcpyAsync); fn == 0 {
+			return SymMemcpyAsync.Missing()
+		}
 	}
 	return SymMemcpyAsync.ReturnedIn(int64(C.call_cuMemcpyAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dst), C.uintptr_t(src), C.uint64_t(bytes), C.uintptr_t(stream))))
 }
 
 // MemcpyPeerAsync calls cuMemcpyPeerAsync.
 func MemcpyPeerAsync(context *dl.Context, dstDevice uintptr, dstContext uintptr, srcDevice uintptr, srcContext uintptr, bytes uint64, stream uintptr) dl.Status {
-	fn := Library.Addr(SymMemcpyPeerAsync)
+	fn := SymMemcpyPeerAsync.Found()
 	if fn == 0 {
-		return SymMemcpyPeerAsync.Missing()
+		if fn = Library.Addr(SymMemcpyPeerAsync); fn == 0 {
+			return SymMemcpyPeerAsync.Missing()
+		}
 	}
 	return SymMemcpyPeerAsync.ReturnedIn(int64(C.call_cuMemcpyPeerAsync(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uintptr_t(dstContext), C.uintptr_t(srcDevice), C.uintptr_t(srcContext), C.uint64_t(bytes), C.uintptr_t(stream))))
 }
 
 // MemsetD8Async calls cuMemsetD8Async.
 func MemsetD8Async(context *dl.Context, dstDevice uintptr, value byte, n uint64, stream uintptr) dl.Status {
-	fn := Library.Addr(SymMemsetD8Async)
+	fn := SymMemsetD8Async.Found()
 	if fn == 0 {
-		return SymMemsetD8Async.Missing()
+		if fn = Library.Addr(SymMemsetD8Async); fn == 0 {
+			return SymMemsetD8Async.Missing()
+		}
 	}
 	return SymMemsetD8Async.ReturnedIn(int64(C.call_cuMemsetD8Async(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uint8_t(value), C.uint64_t(n), C.uintptr_t(stream))))
 }
 
 // MemsetD16Async calls cuMemsetD16Async.
 func MemsetD16Async(context *dl.Context, dstDevice uintptr, value uint16, n uint64, stream uintptr) dl.Status {
-	fn := Library.Addr(SymMemsetD16Async)
+	fn := SymMemsetD16Async.Found()
 	if fn == 0 {
-		return SymMemsetD16Async.Missing()
+		if fn = Library.Addr(SymMemsetD16Async); fn == 0 {
+			return SymMemsetD16Async.Missing()
+		}
 	}
 	return SymMemsetD16Async.ReturnedIn(int64(C.call_cuMemsetD16Async(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uint16_t(value), C.uint64_t(n), C.uintptr_t(stream))))
 }
 
 // MemsetD32Async calls cuMemsetD32Async.
 func MemsetD32Async(context *dl.Context, dstDevice uintptr, value uint32, n uint64, stream uintptr) dl.Status {
-	fn := Library.Addr(SymMemsetD32Async)
+	fn := SymMemsetD32Async.Found()
 	if fn == 0 {
-		return SymMemsetD32Async.Missing()
+		if fn = Library.Addr(SymMemsetD32Async); fn == 0 {
+			return SymMemsetD32Async.Missing()
+		}
 	}
 	return SymMemsetD32Async.ReturnedIn(int64(C.call_cuMemsetD32Async(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dstDevice), C.uint32_t(value), C.uint64_t(n), C.uintptr_t(stream))))
 }
 
 // IpcGetMemHandle calls cuIpcGetMemHandle.
 func IpcGetMemHandle(context *dl.Context, handle *IPCMemHandle, dptr uintptr) dl.Status {
-	fn := Library.Addr(SymIpcGetMemHandle)
+	fn := SymIpcGetMemHandle.Found()
 	if fn == 0 {
-		return SymIpcGetMemHandle.Missing()
+		if fn = Library.Addr(SymIpcGetMemHandle); fn == 0 {
+			return SymIpcGetMemHandle.Missing()
+		}
 	}
 	return SymIpcGetMemHandle.ReturnedIn(int64(C.call_cuIpcGetMemHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(dptr))))
 }
 
 // IpcOpenMemHandle calls cuIpcOpenMemHandle_v2.
 func IpcOpenMemHandle(context *dl.Context, pdptr *uintptr, handle IPCMemHandle, flags uint32) dl.Status {
-	fn := Library.Addr(SymIpcOpenMemHandle)
+	fn := SymIpcOpenMemHandle.Found()
 	if fn == 0 {
-		return SymIpcOpenMemHandle.Missing()
+		if fn = Library.Addr(SymIpcOpenMemHandle); fn == 0 {
+			return SymIpcOpenMemHandle.Missing()
+		}
 	}
 	return SymIpcOpenMemHandle.ReturnedIn(int64(C.call_cuIpcOpenMemHandle_v2(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(pdptr)), (*C.char)(unsafe.Pointer(&handle)), C.uint32_t(flags))))
 }
 
 // IpcCloseMemHandle calls cuIpcCloseMemHandle.
 func IpcCloseMemHandle(context *dl.Context, dptr uintptr) dl.Status {
-	fn := Library.Addr(SymIpcCloseMemHandle)
+	fn := SymIpcCloseMemHandle.Found()
 	if fn == 0 {
-		return SymIpcCloseMemHandle.Missing()
+		if fn = Library.Addr(SymIpcCloseMemHandle); fn == 0 {
+			return SymIpcCloseMemHandle.Missing()
+		}
 	}
 	return SymIpcCloseMemHandle.ReturnedIn(int64(C.call_cuIpcCloseMemHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(dptr))))
 }
 
 // IpcGetEventHandle calls cuIpcGetEventHandle.
 func IpcGetEventHandle(context *dl.Context, handle *IPCEventHandle, event uintptr) dl.Status {
-	fn := Library.Addr(SymIpcGetEventHandle)
+	fn := SymIpcGetEventHandle.Found()
 	if fn == 0 {
-		return SymIpcGetEventHandle.Missing()
+		if fn = Library.Addr(SymIpcGetEventHandle); fn == 0 {
+			return SymIpcGetEventHandle.Missing()
+		}
 	}
 	return SymIpcGetEventHandle.ReturnedIn(int64(C.call_cuIpcGetEventHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(event))))
 }
 
 // IpcOpenEventHandle calls cuIpcOpenEventHandle.
 func IpcOpenEventHandle(context *dl.Context, event *uintptr, handle IPCEventHandle) dl.Status {
-	fn := Library.Addr(SymIpcOpenEventHandle)
+	fn := SymIpcOpenEventHandle.Found()
 	if fn == 0 {
-		return SymIpcOpenEventHandle.Missing()
+		if fn = Library.Addr(SymIpcOpenEventHandle); fn == 0 {
+			return SymIpcOpenEventHandle.Missing()
+		}
 	}
 	return SymIpcOpenEventHandle.ReturnedIn(int64(C.call_cuIpcOpenEventHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(event)), (*C.char)(unsafe.Pointer(&handle)))))
 }
 
 // MemGetAllocationGranularity calls cuMemGetAllocationGranularity.
 func MemGetAllocationGranularity(context *dl.Context, granularity *uint64, prop *AllocationProp, option int32) dl.Status {
-	fn := Library.Addr(SymMemGetAllocationGranularity)
+	fn := SymMemGetAllocationGranularity.Found()
 	if fn == 0 {
-		return SymMemGetAllocationGranularity.Missing()
+		if fn = Library.Addr(SymMemGetAllocationGranularity); fn == 0 {
+			return SymMemGetAllocationGranularity.Missing()
+		}
 	}
 	return SymMemGetAllocationGranularity.ReturnedIn(int64(C.call_cuMemGetAllocationGranularity(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(granularity)), (*C.char)(unsafe.Pointer(prop)), C.int32_t(option))))
 }
 
 // MemCreate calls cuMemCreate.
 func MemCreate(context *dl.Context, handle *uintptr, size uint64, prop *AllocationProp, flags uint64) dl.Status {
-	fn := Library.Addr(SymMemCreate)
+	fn := SymMemCreate.Found()
 	if fn == 0 {
-		return SymMemCreate.Missing()
+		if fn = Library.Addr(SymMemCreate); fn == 0 {
+			return SymMemCreate.Missing()
+		}
 	}
 	return SymMemCreate.ReturnedIn(int64(C.call_cuMemCreate(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uint64_t(size), (*C.char)(unsafe.Pointer(prop)), C.uint64_t(flags))))
 }
 
 // MemRelease calls cuMemRelease.
 func MemRelease(context *dl.Context, handle uintptr) dl.Status {
-	fn := Library.Addr(SymMemRelease)
+	fn := SymMemRelease.Found()
 	if fn == 0 {
-		return SymMemRelease.Missing()
+		if fn = Library.Addr(SymMemRelease); fn == 0 {
+			return SymMemRelease.Missing()
+		}
 	}
 	return SymMemRelease.ReturnedIn(int64(C.call_cuMemRelease(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(handle))))
 }
 
 // MemAddressReserve calls cuMemAddressReserve.
 func MemAddressReserve(context *dl.Context, ptr *uintptr, size uint64, alignment uint64, addr uintptr, flags uint64) dl.Status {
-	fn := Library.Addr(SymMemAddressReserve)
+	fn := SymMemAddressReserve.Found()
 	if fn == 0 {
-		return SymMemAddressReserve.Missing()
+		if fn = Library.Addr(SymMemAddressReserve); fn == 0 {
+			return SymMemAddressReserve.Missing()
+		}
 	}
 	return SymMemAddressReserve.ReturnedIn(int64(C.call_cuMemAddressReserve(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(ptr)), C.uint64_t(size), C.uint64_t(alignment), C.uintptr_t(addr), C.uint64_t(flags))))
 }
 
 // MemAddressFree calls cuMemAddressFree.
 func MemAddressFree(context *dl.Context, ptr uintptr, size uint64) dl.Status {
-	fn := Library.Addr(SymMemAddressFree)
+	fn := SymMemAddressFree.Found()
 	if fn == 0 {
-		return SymMemAddressFree.Missing()
+		if fn = Library.Addr(SymMemAddressFree); fn == 0 {
+			return SymMemAddressFree.Missing()
+		}
 	}
 	return SymMemAddressFree.ReturnedIn(int64(C.call_cuMemAddressFree(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size))))
 }
 
 // MemMap calls cuMemMap.
 func MemMap(context *dl.Context, ptr uintptr, size uint64, offset uint64, handle uintptr, flags uint64) dl.Status {
-	fn := Library.Addr(SymMemMap)
+	fn := SymMemMap.Found()
 	if fn == 0 {
-		return SymMemMap.Missing()
+		if fn = Library.Addr(SymMemMap); fn == 0 {
+			return SymMemMap.Missing()
+		}
 	}
 	return SymMemMap.ReturnedIn(int64(C.call_cuMemMap(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size), C.uint64_t(offset), C.uintptr_t(handle), C.uint64_t(flags))))
 }
 
 // MemUnmap calls cuMemUnmap.
 func MemUnmap(context *dl.Context, ptr uintptr, size uint64) dl.Status {
-	fn := Library.Addr(SymMemUnmap)
+	fn := SymMemUnmap.Found()
 	if fn == 0 {
-		return SymMemUnmap.Missing()
+		if fn = Library.Addr(SymMemUnmap); fn == 0 {
+			return SymMemUnmap.Missing()
+		}
 	}
 	return SymMemUnmap.ReturnedIn(int64(C.call_cuMemUnmap(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size))))
 }
 
 // MemSetAccess calls cuMemSetAccess.
 func MemSetAccess(context *dl.Context, ptr uintptr, size uint64, desc *AccessDesc, count uint64) dl.Status {
-	fn := Library.Addr(SymMemSetAccess)
+	fn := SymMemSetAccess.Found()
 	if fn == 0 {
-		return SymMemSetAccess.Missing()
+		if fn = Library.Addr(SymMemSetAccess); fn == 0 {
+			return SymMemSetAccess.Missing()
+		}
 	}
 	return SymMemSetAccess.ReturnedIn(int64(C.call_cuMemSetAccess(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(ptr), C.uint64_t(size), (*C.char)(unsafe.Pointer(desc)), C.uint64_t(count))))
 }
 
 // MemExportToShareableHandle calls cuMemExportToShareableHandle.
 func MemExportToShareableHandle(context *dl.Context, shareableHandle unsafe.Pointer, handle uintptr, handleType int32, flags uint64) dl.Status {
-	fn := Library.Addr(SymMemExportToShareableHandle)
+	fn := SymMemExportToShareableHandle.Found()
 	if fn == 0 {
-		return SymMemExportToShareableHandle.Missing()
+		if fn = Library.Addr(SymMemExportToShareableHandle); fn == 0 {
+			return SymMemExportToShareableHandle.Missing()
+		}
 	}
 	return SymMemExportToShareableHandle.ReturnedIn(int64(C.call_cuMemExportToShareableHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(shareableHandle), C.uintptr_t(handle), C.int32_t(handleType), C.uint64_t(flags))))
 }
 
 // MemImportFromShareableHandle calls cuMemImportFromShareableHandle.
 func MemImportFromShareableHandle(context *dl.Context, handle *uintptr, osHandle uintptr, shHandleType int32) dl.Status {
-	fn := Library.Addr(SymMemImportFromShareableHandle)
+	fn := SymMemImportFromShareableHandle.Found()
 	if fn == 0 {
-		return SymMemImportFromShareableHandle.Missing()
+		if fn = Library.Addr(SymMemImportFromShareableHandle); fn == 0 {
+			return SymMemImportFromShareableHandle.Missing()
+		}
 	}
 	return SymMemImportFromShareableHandle.ReturnedIn(int64(C.call_cuMemImportFromShareableHandle(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(handle)), C.uintptr_t(osHandle), C.int32_t(shHandleType))))
 }
 
 // MulticastGetGranularity calls cuMulticastGetGranularity.
 func MulticastGetGranularity(context *dl.Context, granularity *uint64, prop *MulticastProp, option int32) dl.Status {
-	fn := Library.Addr(SymMulticastGetGranularity)
+	fn := SymMulticastGetGranularity.Found()
 	if fn == 0 {
-		return SymMulticastGetGranularity.Missing()
+		if fn = Library.Addr(SymMulticastGetGranularity); fn == 0 {
+			return SymMulticastGetGranularity.Missing()
+		}
 	}
 	return SymMulticastGetGranularity.ReturnedIn(int64(C.call_cuMulticastGetGranularity(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(granularity)), (*C.char)(unsafe.Pointer(prop)), C.int32_t(option))))
 }
 
 // MulticastCreate calls cuMulticastCreate.
 func MulticastCreate(context *dl.Context, mcHandle *uintptr, prop *MulticastProp) dl.Status {
-	fn := Library.Addr(SymMulticastCreate)
+	fn := SymMulticastCreate.Found()
 	if fn == 0 {
-		return SymMulticastCreate.Missing()
+		if fn = Library.Addr(SymMulticastCreate); fn == 0 {
+			return SymMulticastCreate.Missing()
+		}
 	}
 	return SymMulticastCreate.ReturnedIn(int64(C.call_cuMulticastCreate(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(mcHandle)), (*C.char)(unsafe.Pointer(prop)))))
 }
 
 // MulticastAddDevice calls cuMulticastAddDevice.
 func MulticastAddDevice(context *dl.Context, mcHandle uintptr, dev int32) dl.Status {
-	fn := Library.Addr(SymMulticastAddDevice)
+	fn := SymMulticastAddDevice.Found()
 	if fn == 0 {
-		return SymMulticastAddDevice.Missing()
+		if fn = Library.Addr(SymMulticastAddDevice); fn == 0 {
+			return SymMulticastAddDevice.Missing()
+		}
 	}
 	return SymMulticastAddDevice.ReturnedIn(int64(C.call_cuMulticastAddDevice(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(mcHandle), C.int32_t(dev))))
 }
 
 // MulticastBindMem calls cuMulticastBindMem.
 func MulticastBindMem(context *dl.Context, mcHandle uintptr, mcOffset uint64, memHandle uintptr, memOffset uint64, size uint64, flags uint64) dl.Status {
-	fn := Library.Addr(SymMulticastBindMem)
+	fn := SymMulticastBindMem.Found()
 	if fn == 0 {
-		return SymMulticastBindMem.Missing()
+		if fn = Library.Addr(SymMulticastBindMem); fn == 0 {
+			return SymMulticastBindMem.Missing()
+		}
 	}
 	return SymMulticastBindMem.ReturnedIn(int64(C.call_cuMulticastBindMem(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(mcHandle), C.uint64_t(mcOffset), C.uintptr_t(memHandle), C.uint64_t(memOffset), C.uint64_t(size), C.uint64_t(flags))))
 }
 
 // MulticastUnbind calls cuMulticastUnbind.
 func MulticastUnbind(context *dl.Context, mcHandle uintptr, dev int32, mcOffset uint64, size uint64) dl.Status {
-	fn := Library.Addr(SymMulticastUnbind)
+	fn := SymMulticastUnbind.Found()
 	if fn == 0 {
-		return SymMulticastUnbind.Missing()
+		if fn = Library.Addr(SymMulticastUnbind); fn == 0 {
+			return SymMulticastUnbind.Missing()
+		}
 	}
 	return SymMulticastUnbind.ReturnedIn(int64(C.call_cuMulticastUnbind(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(mcHandle), C.int32_t(dev), C.uint64_t(mcOffset), C.uint64_t(size))))
 }
 
 // ModuleLoadDataEx calls cuModuleLoadDataEx.
 func ModuleLoadDataEx(context *dl.Context, module *uintptr, image unsafe.Pointer, numOptions uint32, options *int32, optionValues *uintptr) dl.Status {
-	fn := Library.Addr(SymModuleLoadDataEx)
+	fn := SymModuleLoadDataEx.Found()
 	if fn == 0 {
-		return SymModuleLoadDataEx.Missing()
+		if fn = Library.Addr(SymModuleLoadDataEx); fn == 0 {
+			return SymModuleLoadDataEx.Missing()
+		}
 	}
 	return SymModuleLoadDataEx.ReturnedIn(int64(C.call_cuModuleLoadDataEx(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(module)), (*C.char)(image), C.uint32_t(numOptions), (*C.char)(unsafe.Pointer(options)), (*C.char)(unsafe.Pointer(optionValues)))))
 }
 
 // ModuleUnload calls cuModuleUnload.
 func ModuleUnload(context *dl.Context, module uintptr) dl.Status {
-	fn := Library.Addr(SymModuleUnload)
+	fn := SymModuleUnload.Found()
 	if fn == 0 {
-		return SymModuleUnload.Missing()
+		if fn = Library.Addr(SymModuleUnload); fn == 0 {
+			return SymModuleUnload.Missing()
+		}
 	}
 	return SymModuleUnload.ReturnedIn(int64(C.call_cuModuleUnload(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(module))))
 }
 
 // ModuleGetFunction calls cuModuleGetFunction.
 func ModuleGetFunction(context *dl.Context, kernel *uintptr, module uintptr, name *byte) dl.Status {
-	fn := Library.Addr(SymModuleGetFunction)
+	fn := SymModuleGetFunction.Found()
 	if fn == 0 {
-		return SymModuleGetFunction.Missing()
+		if fn = Library.Addr(SymModuleGetFunction); fn == 0 {
+			return SymModuleGetFunction.Missing()
+		}
 	}
 	return SymModuleGetFunction.ReturnedIn(int64(C.call_cuModuleGetFunction(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(kernel)), C.uintptr_t(module), (*C.char)(unsafe.Pointer(name)))))
 }
 
 // FuncGetParamInfo calls cuFuncGetParamInfo.
 func FuncGetParamInfo(context *dl.Context, kernel uintptr, paramIndex uint64, paramOffset *uint64, paramSize *uint64) dl.Status {
-	fn := Library.Addr(SymFuncGetParamInfo)
+	fn := SymFuncGetParamInfo.Found()
 	if fn == 0 {
-		return SymFuncGetParamInfo.Missing()
+		if fn = Library.Addr(SymFuncGetParamInfo); fn == 0 {
+			return SymFuncGetParamInfo.Missing()
+		}
 	}
 	return SymFuncGetParamInfo.ReturnedIn(int64(C.call_cuFuncGetParamInfo(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(kernel), C.uint64_t(paramIndex), (*C.char)(unsafe.Pointer(paramOffset)), (*C.char)(unsafe.Pointer(paramSize)))))
 }
 
 // FuncGetAttribute calls cuFuncGetAttribute.
 func FuncGetAttribute(context *dl.Context, value *int32, attrib int32, kernel uintptr) dl.Status {
-	fn := Library.Addr(SymFuncGetAttribute)
+	fn := SymFuncGetAttribute.Found()
 	if fn == 0 {
-		return SymFuncGetAttribute.Missing()
+		if fn = Library.Addr(SymFuncGetAttribute); fn == 0 {
+			return SymFuncGetAttribute.Missing()
+		}
 	}
 	return SymFuncGetAttribute.ReturnedIn(int64(C.call_cuFuncGetAttribute(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(value)), C.int32_t(attrib), C.uintptr_t(kernel))))
 }
 
 // FuncSetAttribute calls cuFuncSetAttribute.
 func FuncSetAttribute(context *dl.Context, kernel uintptr, attrib int32, value int32) dl.Status {
-	fn := Library.Addr(SymFuncSetAttribute)
+	fn := SymFuncSetAttribute.Found()
 	if fn == 0 {
-		return SymFuncSetAttribute.Missing()
+		if fn = Library.Addr(SymFuncSetAttribute); fn == 0 {
+			return SymFuncSetAttribute.Missing()
+		}
 	}
 	return SymFuncSetAttribute.ReturnedIn(int64(C.call_cuFuncSetAttribute(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(kernel), C.int32_t(attrib), C.int32_t(value))))
 }
 
 // OccupancyMaxActiveBlocksPerMultiprocessor calls cuOccupancyMaxActiveBlocksPerMultiprocessor.
 func OccupancyMaxActiveBlocksPerMultiprocessor(context *dl.Context, numBlocks *int32, kernel uintptr, blockSize int32, dynamicSMemSize uint64) dl.Status {
-	fn := Library.Addr(SymOccupancyMaxActiveBlocksPerMultiprocessor)
+	fn := SymOccupancyMaxActiveBlocksPerMultiprocessor.Found()
 	if fn == 0 {
-		return SymOccupancyMaxActiveBlocksPerMultiprocessor.Missing()
+		if fn = Library.Addr(SymOccupancyMaxActiveBlocksPerMultiprocessor); fn == 0 {
+			return SymOccupancyMaxActiveBlocksPerMultiprocessor.Missing()
+		}
 	}
 	return SymOccupancyMaxActiveBlocksPerMultiprocessor.ReturnedIn(int64(C.call_cuOccupancyMaxActiveBlocksPerMultiprocessor(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(numBlocks)), C.uintptr_t(kernel), C.int32_t(blockSize), C.uint64_t(dynamicSMemSize))))
 }
 
 // LaunchKernel calls cuLaunchKernel.
 func LaunchKernel(context *dl.Context, f uintptr, gridDimX uint32, gridDimY uint32, gridDimZ uint32, blockDimX uint32, blockDimY uint32, blockDimZ uint32, sharedMemBytes uint32, stream uintptr, kernelParams *uintptr, extra *uintptr) dl.Status {
-	fn := Library.Addr(SymLaunchKernel)
+	fn := SymLaunchKernel.Found()
 	if fn == 0 {
-		return SymLaunchKernel.Missing()
+		if fn = Library.Addr(SymLaunchKernel); fn == 0 {
+			return SymLaunchKernel.Missing()
+		}
 	}
 	return SymLaunchKernel.ReturnedIn(int64(C.call_cuLaunchKernel(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(f), C.uint32_t(gridDimX), C.uint32_t(gridDimY), C.uint32_t(gridDimZ), C.uint32_t(blockDimX), C.uint32_t(blockDimY), C.uint32_t(blockDimZ), C.uint32_t(sharedMemBytes), C.uintptr_t(stream), (*C.char)(unsafe.Pointer(kernelParams)), (*C.char)(unsafe.Pointer(extra)))))
 }

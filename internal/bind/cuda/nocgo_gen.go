@@ -137,6 +137,11 @@ func StreamIsCapturing(context *dl.Context, stream uintptr, captureStatus *int32
 	return SymStreamIsCapturing.Missing()
 }
 
+// ThreadExchangeStreamCaptureMode calls cuThreadExchangeStreamCaptureMode.
+func ThreadExchangeStreamCaptureMode(mode *int32) dl.Status {
+	return SymThreadExchangeStreamCaptureMode.Missing()
+}
+
 // StreamBeginCapture calls cuStreamBeginCapture_v2.
 func StreamBeginCapture(context *dl.Context, stream uintptr, mode int32) dl.Status {
 	return SymStreamBeginCapture.Missing()

@@ -9,6 +9,7 @@ const (
 	ErrorOutOfMemory                                = 2   // CUDA_ERROR_OUT_OF_MEMORY
 	ErrorNotInitialized                             = 3   // CUDA_ERROR_NOT_INITIALIZED
 	ErrorStubLibrary                                = 34  // CUDA_ERROR_STUB_LIBRARY
+	ErrorCallRequiresNewerDriver                    = 36  // CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER
 	ErrorNoDevice                                   = 100 // CUDA_ERROR_NO_DEVICE
 	ErrorInvalidDevice                              = 101 // CUDA_ERROR_INVALID_DEVICE
 	ErrorInvalidContext                             = 201 // CUDA_ERROR_INVALID_CONTEXT
@@ -17,6 +18,7 @@ const (
 	ErrorInvalidPTX                                 = 218 // CUDA_ERROR_INVALID_PTX
 	ErrorJITCompilerNotFound                        = 221 // CUDA_ERROR_JIT_COMPILER_NOT_FOUND
 	ErrorUnsupportedPTXVersion                      = 222 // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+	ErrorJITCompilationDisabled                     = 223 // CUDA_ERROR_JIT_COMPILATION_DISABLED
 	ErrorInvalidHandle                              = 400 // CUDA_ERROR_INVALID_HANDLE
 	ErrorIllegalState                               = 401 // CUDA_ERROR_ILLEGAL_STATE
 	ErrorNotFound                                   = 500 // CUDA_ERROR_NOT_FOUND
@@ -39,12 +41,15 @@ const (
 	AttributeMaxSharedMemoryPerBlockOptin           = 97  // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
 	AttributeVirtualMemoryManagementSupported       = 102 // CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
 	AttributeHandleTypePosixFileDescriptorSupported = 103 // CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
+	AttributeGPUDirectRDMAWithVMMSupported          = 110 // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
 	AttributeMemoryPoolsSupported                   = 115 // CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
 	AttributeCanUse64BitStreamMemOps                = 122 // CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
 	AttributeHandleTypeFabricSupported              = 128 // CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED
 	AttributeMulticastSupported                     = 132 // CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED
 	StreamNonBlocking                               = 1   // CU_STREAM_NON_BLOCKING
+	StreamCaptureModeGlobal                         = 0   // CU_STREAM_CAPTURE_MODE_GLOBAL
 	StreamCaptureModeThreadLocal                    = 1   // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+	StreamCaptureModeRelaxed                        = 2   // CU_STREAM_CAPTURE_MODE_RELAXED
 	StreamCaptureStatusNone                         = 0   // CU_STREAM_CAPTURE_STATUS_NONE
 	StreamWaitValueGEQ                              = 0   // CU_STREAM_WAIT_VALUE_GEQ
 	StreamWaitValueEQ                               = 1   // CU_STREAM_WAIT_VALUE_EQ
@@ -107,11 +112,13 @@ type AccessDesc struct {
 
 // AllocationProp is CUmemAllocationProp.
 type AllocationProp struct {
-	Type                 int32
-	RequestedHandleTypes int32
-	Location             Location
-	Win32HandleMetaData  uintptr
-	_                    [8]byte
+	Type                           int32
+	RequestedHandleTypes           int32
+	Location                       Location
+	Win32HandleMetaData            uintptr
+	_                              [1]byte
+	AllocFlagsGpuDirectRDMACapable byte
+	_                              [6]byte
 }
 
 // MulticastProp is CUmulticastObjectProp.
@@ -148,6 +155,7 @@ var symbols = [...]dl.Symbol{
 	{Name: "cuStreamWaitEvent", Since: ""},
 	{Name: "cuStreamGetPriority", Since: ""},
 	{Name: "cuStreamIsCapturing", Since: ""},
+	{Name: "cuThreadExchangeStreamCaptureMode", Since: ""},
 	{Name: "cuStreamBeginCapture_v2", Since: ""},
 	{Name: "cuStreamEndCapture", Since: ""},
 	{Name: "cuGraphInstantiateWithFlags", Since: "11.4"},
@@ -234,62 +242,63 @@ var (
 	SymStreamWaitEvent                           = &symbols[22]
 	SymStreamGetPriority                         = &symbols[23]
 	SymStreamIsCapturing                         = &symbols[24]
-	SymStreamBeginCapture                        = &symbols[25]
-	SymStreamEndCapture                          = &symbols[26]
-	SymGraphInstantiateWithFlags                 = &symbols[27]
-	SymGraphLaunch                               = &symbols[28]
-	SymGraphExecDestroy                          = &symbols[29]
-	SymGraphDestroy                              = &symbols[30]
-	SymStreamWriteValue32                        = &symbols[31]
-	SymStreamWriteValue64                        = &symbols[32]
-	SymStreamWaitValue32                         = &symbols[33]
-	SymStreamWaitValue64                         = &symbols[34]
-	SymEventCreate                               = &symbols[35]
-	SymEventDestroy                              = &symbols[36]
-	SymEventRecord                               = &symbols[37]
-	SymEventQuery                                = &symbols[38]
-	SymEventElapsedTime                          = &symbols[39]
-	SymMemAlloc                                  = &symbols[40]
-	SymMemFree                                   = &symbols[41]
-	SymMemAllocAsync                             = &symbols[42]
-	SymMemFreeAsync                              = &symbols[43]
-	SymMemGetInfo                                = &symbols[44]
-	SymMemGetAddressRange                        = &symbols[45]
-	SymMemHostAlloc                              = &symbols[46]
-	SymMemFreeHost                               = &symbols[47]
-	SymMemHostGetDevicePointer                   = &symbols[48]
-	SymPointerGetAttribute                       = &symbols[49]
-	SymMemcpyAsync                               = &symbols[50]
-	SymMemcpyPeerAsync                           = &symbols[51]
-	SymMemsetD8Async                             = &symbols[52]
-	SymMemsetD16Async                            = &symbols[53]
-	SymMemsetD32Async                            = &symbols[54]
-	SymIpcGetMemHandle                           = &symbols[55]
-	SymIpcOpenMemHandle                          = &symbols[56]
-	SymIpcCloseMemHandle                         = &symbols[57]
-	SymIpcGetEventHandle                         = &symbols[58]
-	SymIpcOpenEventHandle                        = &symbols[59]
-	SymMemGetAllocationGranularity               = &symbols[60]
-	SymMemCreate                                 = &symbols[61]
-	SymMemRelease                                = &symbols[62]
-	SymMemAddressReserve                         = &symbols[63]
-	SymMemAddressFree                            = &symbols[64]
-	SymMemMap                                    = &symbols[65]
-	SymMemUnmap                                  = &symbols[66]
-	SymMemSetAccess                              = &symbols[67]
-	SymMemExportToShareableHandle                = &symbols[68]
-	SymMemImportFromShareableHandle              = &symbols[69]
-	SymMulticastGetGranularity                   = &symbols[70]
-	SymMulticastCreate                           = &symbols[71]
-	SymMulticastAddDevice                        = &symbols[72]
-	SymMulticastBindMem                          = &symbols[73]
-	SymMulticastUnbind                           = &symbols[74]
-	SymModuleLoadDataEx                          = &symbols[75]
-	SymModuleUnload                              = &symbols[76]
-	SymModuleGetFunction                         = &symbols[77]
-	SymFuncGetParamInfo                          = &symbols[78]
-	SymFuncGetAttribute                          = &symbols[79]
-	SymFuncSetAttribute                          = &symbols[80]
-	SymOccupancyMaxActiveBlocksPerMultiprocessor = &symbols[81]
-	SymLaunchKernel                              = &symbols[82]
+	SymThreadExchangeStreamCaptureMode           = &symbols[25]
+	SymStreamBeginCapture                        = &symbols[26]
+	SymStreamEndCapture                          = &symbols[27]
+	SymGraphInstantiateWithFlags                 = &symbols[28]
+	SymGraphLaunch                               = &symbols[29]
+	SymGraphExecDestroy                          = &symbols[30]
+	SymGraphDestroy                              = &symbols[31]
+	SymStreamWriteValue32                        = &symbols[32]
+	SymStreamWriteValue64                        = &symbols[33]
+	SymStreamWaitValue32                         = &symbols[34]
+	SymStreamWaitValue64                         = &symbols[35]
+	SymEventCreate                               = &symbols[36]
+	SymEventDestroy                              = &symbols[37]
+	SymEventRecord                               = &symbols[38]
+	SymEventQuery                                = &symbols[39]
+	SymEventElapsedTime                          = &symbols[40]
+	SymMemAlloc                                  = &symbols[41]
+	SymMemFree                                   = &symbols[42]
+	SymMemAllocAsync                             = &symbols[43]
+	SymMemFreeAsync                              = &symbols[44]
+	SymMemGetInfo                                = &symbols[45]
+	SymMemGetAddressRange                        = &symbols[46]
+	SymMemHostAlloc                              = &symbols[47]
+	SymMemFreeHost                               = &symbols[48]
+	SymMemHostGetDevicePointer                   = &symbols[49]
+	SymPointerGetAttribute                       = &symbols[50]
+	SymMemcpyAsync                               = &symbols[51]
+	SymMemcpyPeerAsync                           = &symbols[52]
+	SymMemsetD8Async                             = &symbols[53]
+	SymMemsetD16Async                            = &symbols[54]
+	SymMemsetD32Async                            = &symbols[55]
+	SymIpcGetMemHandle                           = &symbols[56]
+	SymIpcOpenMemHandle                          = &symbols[57]
+	SymIpcCloseMemHandle                         = &symbols[58]
+	SymIpcGetEventHandle                         = &symbols[59]
+	SymIpcOpenEventHandle                        = &symbols[60]
+	SymMemGetAllocationGranularity               = &symbols[61]
+	SymMemCreate                                 = &symbols[62]
+	SymMemRelease                                = &symbols[63]
+	SymMemAddressReserve                         = &symbols[64]
+	SymMemAddressFree                            = &symbols[65]
+	SymMemMap                                    = &symbols[66]
+	SymMemUnmap                                  = &symbols[67]
+	SymMemSetAccess                              = &symbols[68]
+	SymMemExportToShareableHandle                = &symbols[69]
+	SymMemImportFromShareableHandle              = &symbols[70]
+	SymMulticastGetGranularity                   = &symbols[71]
+	SymMulticastCreate                           = &symbols[72]
+	SymMulticastAddDevice                        = &symbols[73]
+	SymMulticastBindMem                          = &symbols[74]
+	SymMulticastUnbind                           = &symbols[75]
+	SymModuleLoadDataEx                          = &symbols[76]
+	SymModuleUnload                              = &symbols[77]
+	SymModuleGetFunction                         = &symbols[78]
+	SymFuncGetParamInfo                          = &symbols[79]
+	SymFuncGetAttribute                          = &symbols[80]
+	SymFuncSetAttribute                          = &symbols[81]
+	SymOccupancyMaxActiveBlocksPerMultiprocessor = &symbols[82]
+	SymLaunchKernel                              = &symbols[83]
 )

@@ -18,6 +18,10 @@ type Symbol struct {
 // Present reports whether the function can be called. It loads the library.
 func (s *Symbol) Present() bool { return s.library.Addr(s) != 0 }
 
+// Found returns the function's address if it has been found already, or else 0.
+// Unlike Library.Addr, it is inlined.
+func (s *Symbol) Found() uintptr { return s.addr.Load() }
+
 // Absence returns the errors.ErrUnsupported that says why the function could not be called.
 func (s *Symbol) Absence() error {
 	path, err := s.library.Load()
@@ -73,4 +77,5 @@ func (s *Symbol) ReturnedIn(codes int64) Status {
 type Context struct {
 	Get, Set uintptr // cuCtxGetCurrent and cuCtxSetCurrent
 	Handle   uintptr
+	Exchange uintptr // cuThreadExchangeStreamCaptureMode, or 0
 }

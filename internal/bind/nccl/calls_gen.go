@@ -7,7 +7,7 @@ package nccl
 /*
 #include <stdint.h>
 
-typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; } scope;
+typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; int32_t (*exchange)(int32_t *); } scope;
 static inline int32_t enter(const scope *s, uintptr_t *outer) {
 	if (!s) return 0;
 	int32_t status = s->get(outer);
@@ -15,6 +15,9 @@ static inline int32_t enter(const scope *s, uintptr_t *outer) {
 }
 static inline void leave(const scope *s, uintptr_t outer) {
 	if (outer && outer != s->handle) s->set(outer);
+}
+static inline void swap_capture_mode(const scope *s, int32_t *mode) {
+	if (s && s->exchange) s->exchange(mode);
 }
 
 typedef struct { uint8_t words[128]; } by_value_UniqueID;
@@ -343,315 +346,385 @@ var (
 
 // GetErrorString calls ncclGetErrorString.
 func GetErrorString(result int32) (out string, _ dl.Status) {
-	fn := Library.Addr(SymGetErrorString)
+	fn := SymGetErrorString.Found()
 	if fn == 0 {
-		return out, SymGetErrorString.Missing()
+		if fn = Library.Addr(SymGetErrorString); fn == 0 {
+			return out, SymGetErrorString.Missing()
+		}
 	}
 	return C.GoString(C.call_ncclGetErrorString(C.uintptr_t(fn), C.int32_t(result))), dl.Status{}
 }
 
 // GetLastError calls ncclGetLastError.
 func GetLastError(comm uintptr) (out string, _ dl.Status) {
-	fn := Library.Addr(SymGetLastError)
+	fn := SymGetLastError.Found()
 	if fn == 0 {
-		return out, SymGetLastError.Missing()
+		if fn = Library.Addr(SymGetLastError); fn == 0 {
+			return out, SymGetLastError.Missing()
+		}
 	}
 	return C.GoString(C.call_ncclGetLastError(C.uintptr_t(fn), C.uintptr_t(comm))), dl.Status{}
 }
 
 // GetVersion calls ncclGetVersion.
 func GetVersion(version *int32) dl.Status {
-	fn := Library.Addr(SymGetVersion)
+	fn := SymGetVersion.Found()
 	if fn == 0 {
-		return SymGetVersion.Missing()
+		if fn = Library.Addr(SymGetVersion); fn == 0 {
+			return SymGetVersion.Missing()
+		}
 	}
 	return SymGetVersion.Returned(int32(C.call_ncclGetVersion(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(version)))))
 }
 
 // GetUniqueId calls ncclGetUniqueId.
 func GetUniqueId(id *UniqueID) dl.Status {
-	fn := Library.Addr(SymGetUniqueId)
+	fn := SymGetUniqueId.Found()
 	if fn == 0 {
-		return SymGetUniqueId.Missing()
+		if fn = Library.Addr(SymGetUniqueId); fn == 0 {
+			return SymGetUniqueId.Missing()
+		}
 	}
 	return SymGetUniqueId.Returned(int32(C.call_ncclGetUniqueId(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(id)))))
 }
 
 // GroupStart calls ncclGroupStart.
 func GroupStart() dl.Status {
-	fn := Library.Addr(SymGroupStart)
+	fn := SymGroupStart.Found()
 	if fn == 0 {
-		return SymGroupStart.Missing()
+		if fn = Library.Addr(SymGroupStart); fn == 0 {
+			return SymGroupStart.Missing()
+		}
 	}
 	return SymGroupStart.Returned(int32(C.call_ncclGroupStart(C.uintptr_t(fn))))
 }
 
 // GroupEnd calls ncclGroupEnd.
 func GroupEnd() dl.Status {
-	fn := Library.Addr(SymGroupEnd)
+	fn := SymGroupEnd.Found()
 	if fn == 0 {
-		return SymGroupEnd.Missing()
+		if fn = Library.Addr(SymGroupEnd); fn == 0 {
+			return SymGroupEnd.Missing()
+		}
 	}
 	return SymGroupEnd.Returned(int32(C.call_ncclGroupEnd(C.uintptr_t(fn))))
 }
 
 // CommInitRankConfig calls ncclCommInitRankConfig.
 func CommInitRankConfig(context *dl.Context, comm *uintptr, size int32, id UniqueID, rank int32, config *Config) dl.Status {
-	fn := Library.Addr(SymCommInitRankConfig)
+	fn := SymCommInitRankConfig.Found()
 	if fn == 0 {
-		return SymCommInitRankConfig.Missing()
+		if fn = Library.Addr(SymCommInitRankConfig); fn == 0 {
+			return SymCommInitRankConfig.Missing()
+		}
 	}
 	return SymCommInitRankConfig.ReturnedIn(int64(C.call_ncclCommInitRankConfig(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(comm)), C.int32_t(size), (*C.char)(unsafe.Pointer(&id)), C.int32_t(rank), (*C.char)(unsafe.Pointer(config)))))
 }
 
 // CommInitAll calls ncclCommInitAll.
 func CommInitAll(context *dl.Context, comms *uintptr, size int32, devices *int32) dl.Status {
-	fn := Library.Addr(SymCommInitAll)
+	fn := SymCommInitAll.Found()
 	if fn == 0 {
-		return SymCommInitAll.Missing()
+		if fn = Library.Addr(SymCommInitAll); fn == 0 {
+			return SymCommInitAll.Missing()
+		}
 	}
 	return SymCommInitAll.ReturnedIn(int64(C.call_ncclCommInitAll(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(comms)), C.int32_t(size), (*C.char)(unsafe.Pointer(devices)))))
 }
 
 // CommSplit calls ncclCommSplit.
 func CommSplit(context *dl.Context, comm uintptr, color int32, key int32, child *uintptr, config *Config) dl.Status {
-	fn := Library.Addr(SymCommSplit)
+	fn := SymCommSplit.Found()
 	if fn == 0 {
-		return SymCommSplit.Missing()
+		if fn = Library.Addr(SymCommSplit); fn == 0 {
+			return SymCommSplit.Missing()
+		}
 	}
 	return SymCommSplit.ReturnedIn(int64(C.call_ncclCommSplit(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.int32_t(color), C.int32_t(key), (*C.char)(unsafe.Pointer(child)), (*C.char)(unsafe.Pointer(config)))))
 }
 
 // CommShrink calls ncclCommShrink.
 func CommShrink(context *dl.Context, comm uintptr, exclude *int32, count int32, child *uintptr, config *Config, flags int32) dl.Status {
-	fn := Library.Addr(SymCommShrink)
+	fn := SymCommShrink.Found()
 	if fn == 0 {
-		return SymCommShrink.Missing()
+		if fn = Library.Addr(SymCommShrink); fn == 0 {
+			return SymCommShrink.Missing()
+		}
 	}
 	return SymCommShrink.ReturnedIn(int64(C.call_ncclCommShrink(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), (*C.char)(unsafe.Pointer(exclude)), C.int32_t(count), (*C.char)(unsafe.Pointer(child)), (*C.char)(unsafe.Pointer(config)), C.int32_t(flags))))
 }
 
 // CommRevoke calls ncclCommRevoke.
 func CommRevoke(context *dl.Context, comm uintptr, flags int32) dl.Status {
-	fn := Library.Addr(SymCommRevoke)
+	fn := SymCommRevoke.Found()
 	if fn == 0 {
-		return SymCommRevoke.Missing()
+		if fn = Library.Addr(SymCommRevoke); fn == 0 {
+			return SymCommRevoke.Missing()
+		}
 	}
 	return SymCommRevoke.ReturnedIn(int64(C.call_ncclCommRevoke(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.int32_t(flags))))
 }
 
 // CommFinalize calls ncclCommFinalize.
 func CommFinalize(context *dl.Context, comm uintptr) dl.Status {
-	fn := Library.Addr(SymCommFinalize)
+	fn := SymCommFinalize.Found()
 	if fn == 0 {
-		return SymCommFinalize.Missing()
+		if fn = Library.Addr(SymCommFinalize); fn == 0 {
+			return SymCommFinalize.Missing()
+		}
 	}
 	return SymCommFinalize.ReturnedIn(int64(C.call_ncclCommFinalize(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm))))
 }
 
 // CommDestroy calls ncclCommDestroy.
 func CommDestroy(context *dl.Context, comm uintptr) dl.Status {
-	fn := Library.Addr(SymCommDestroy)
+	fn := SymCommDestroy.Found()
 	if fn == 0 {
-		return SymCommDestroy.Missing()
+		if fn = Library.Addr(SymCommDestroy); fn == 0 {
+			return SymCommDestroy.Missing()
+		}
 	}
 	return SymCommDestroy.ReturnedIn(int64(C.call_ncclCommDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm))))
 }
 
 // CommAbort calls ncclCommAbort.
 func CommAbort(context *dl.Context, comm uintptr) dl.Status {
-	fn := Library.Addr(SymCommAbort)
+	fn := SymCommAbort.Found()
 	if fn == 0 {
-		return SymCommAbort.Missing()
+		if fn = Library.Addr(SymCommAbort); fn == 0 {
+			return SymCommAbort.Missing()
+		}
 	}
 	return SymCommAbort.ReturnedIn(int64(C.call_ncclCommAbort(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm))))
 }
 
 // CommGetAsyncError calls ncclCommGetAsyncError.
 func CommGetAsyncError(comm uintptr, state *int32) dl.Status {
-	fn := Library.Addr(SymCommGetAsyncError)
+	fn := SymCommGetAsyncError.Found()
 	if fn == 0 {
-		return SymCommGetAsyncError.Missing()
+		if fn = Library.Addr(SymCommGetAsyncError); fn == 0 {
+			return SymCommGetAsyncError.Missing()
+		}
 	}
 	return SymCommGetAsyncError.Returned(int32(C.call_ncclCommGetAsyncError(C.uintptr_t(fn), C.uintptr_t(comm), (*C.char)(unsafe.Pointer(state)))))
 }
 
 // CommCount calls ncclCommCount.
 func CommCount(comm uintptr, size *int32) dl.Status {
-	fn := Library.Addr(SymCommCount)
+	fn := SymCommCount.Found()
 	if fn == 0 {
-		return SymCommCount.Missing()
+		if fn = Library.Addr(SymCommCount); fn == 0 {
+			return SymCommCount.Missing()
+		}
 	}
 	return SymCommCount.Returned(int32(C.call_ncclCommCount(C.uintptr_t(fn), C.uintptr_t(comm), (*C.char)(unsafe.Pointer(size)))))
 }
 
 // CommUserRank calls ncclCommUserRank.
 func CommUserRank(comm uintptr, rank *int32) dl.Status {
-	fn := Library.Addr(SymCommUserRank)
+	fn := SymCommUserRank.Found()
 	if fn == 0 {
-		return SymCommUserRank.Missing()
+		if fn = Library.Addr(SymCommUserRank); fn == 0 {
+			return SymCommUserRank.Missing()
+		}
 	}
 	return SymCommUserRank.Returned(int32(C.call_ncclCommUserRank(C.uintptr_t(fn), C.uintptr_t(comm), (*C.char)(unsafe.Pointer(rank)))))
 }
 
 // AllReduce calls ncclAllReduce.
 func AllReduce(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, op int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymAllReduce)
+	fn := SymAllReduce.Found()
 	if fn == 0 {
-		return SymAllReduce.Missing()
+		if fn = Library.Addr(SymAllReduce); fn == 0 {
+			return SymAllReduce.Missing()
+		}
 	}
 	return SymAllReduce.ReturnedIn(int64(C.call_ncclAllReduce(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Reduce calls ncclReduce.
 func Reduce(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, op int32, root int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymReduce)
+	fn := SymReduce.Found()
 	if fn == 0 {
-		return SymReduce.Missing()
+		if fn = Library.Addr(SymReduce); fn == 0 {
+			return SymReduce.Missing()
+		}
 	}
 	return SymReduce.ReturnedIn(int64(C.call_ncclReduce(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // ReduceScatter calls ncclReduceScatter.
 func ReduceScatter(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, op int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymReduceScatter)
+	fn := SymReduceScatter.Found()
 	if fn == 0 {
-		return SymReduceScatter.Missing()
+		if fn = Library.Addr(SymReduceScatter); fn == 0 {
+			return SymReduceScatter.Missing()
+		}
 	}
 	return SymReduceScatter.ReturnedIn(int64(C.call_ncclReduceScatter(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(op), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Broadcast calls ncclBroadcast.
 func Broadcast(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, root int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymBroadcast)
+	fn := SymBroadcast.Found()
 	if fn == 0 {
-		return SymBroadcast.Missing()
+		if fn = Library.Addr(SymBroadcast); fn == 0 {
+			return SymBroadcast.Missing()
+		}
 	}
 	return SymBroadcast.ReturnedIn(int64(C.call_ncclBroadcast(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // AllGather calls ncclAllGather.
 func AllGather(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymAllGather)
+	fn := SymAllGather.Found()
 	if fn == 0 {
-		return SymAllGather.Missing()
+		if fn = Library.Addr(SymAllGather); fn == 0 {
+			return SymAllGather.Missing()
+		}
 	}
 	return SymAllGather.ReturnedIn(int64(C.call_ncclAllGather(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // AlltoAll calls ncclAlltoAll.
 func AlltoAll(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymAlltoAll)
+	fn := SymAlltoAll.Found()
 	if fn == 0 {
-		return SymAlltoAll.Missing()
+		if fn = Library.Addr(SymAlltoAll); fn == 0 {
+			return SymAlltoAll.Missing()
+		}
 	}
 	return SymAlltoAll.ReturnedIn(int64(C.call_ncclAlltoAll(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Gather calls ncclGather.
 func Gather(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, root int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymGather)
+	fn := SymGather.Found()
 	if fn == 0 {
-		return SymGather.Missing()
+		if fn = Library.Addr(SymGather); fn == 0 {
+			return SymGather.Missing()
+		}
 	}
 	return SymGather.ReturnedIn(int64(C.call_ncclGather(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Scatter calls ncclScatter.
 func Scatter(context *dl.Context, send uintptr, recv uintptr, count uint64, datatype int32, root int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymScatter)
+	fn := SymScatter.Found()
 	if fn == 0 {
-		return SymScatter.Missing()
+		if fn = Library.Addr(SymScatter); fn == 0 {
+			return SymScatter.Missing()
+		}
 	}
 	return SymScatter.ReturnedIn(int64(C.call_ncclScatter(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(root), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Send calls ncclSend.
 func Send(context *dl.Context, send uintptr, count uint64, datatype int32, peer int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymSend)
+	fn := SymSend.Found()
 	if fn == 0 {
-		return SymSend.Missing()
+		if fn = Library.Addr(SymSend); fn == 0 {
+			return SymSend.Missing()
+		}
 	}
 	return SymSend.ReturnedIn(int64(C.call_ncclSend(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(send), C.uint64_t(count), C.int32_t(datatype), C.int32_t(peer), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // Recv calls ncclRecv.
 func Recv(context *dl.Context, recv uintptr, count uint64, datatype int32, peer int32, comm uintptr, stream uintptr) dl.Status {
-	fn := Library.Addr(SymRecv)
+	fn := SymRecv.Found()
 	if fn == 0 {
-		return SymRecv.Missing()
+		if fn = Library.Addr(SymRecv); fn == 0 {
+			return SymRecv.Missing()
+		}
 	}
 	return SymRecv.ReturnedIn(int64(C.call_ncclRecv(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(recv), C.uint64_t(count), C.int32_t(datatype), C.int32_t(peer), C.uintptr_t(comm), C.uintptr_t(stream))))
 }
 
 // RedOpCreatePreMulSum calls ncclRedOpCreatePreMulSum.
 func RedOpCreatePreMulSum(context *dl.Context, op *int32, scalar uintptr, datatype int32, residence int32, comm uintptr) dl.Status {
-	fn := Library.Addr(SymRedOpCreatePreMulSum)
+	fn := SymRedOpCreatePreMulSum.Found()
 	if fn == 0 {
-		return SymRedOpCreatePreMulSum.Missing()
+		if fn = Library.Addr(SymRedOpCreatePreMulSum); fn == 0 {
+			return SymRedOpCreatePreMulSum.Missing()
+		}
 	}
 	return SymRedOpCreatePreMulSum.ReturnedIn(int64(C.call_ncclRedOpCreatePreMulSum(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(op)), C.uintptr_t(scalar), C.int32_t(datatype), C.int32_t(residence), C.uintptr_t(comm))))
 }
 
 // RedOpDestroy calls ncclRedOpDestroy.
 func RedOpDestroy(context *dl.Context, op int32, comm uintptr) dl.Status {
-	fn := Library.Addr(SymRedOpDestroy)
+	fn := SymRedOpDestroy.Found()
 	if fn == 0 {
-		return SymRedOpDestroy.Missing()
+		if fn = Library.Addr(SymRedOpDestroy); fn == 0 {
+			return SymRedOpDestroy.Missing()
+		}
 	}
 	return SymRedOpDestroy.ReturnedIn(int64(C.call_ncclRedOpDestroy(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.int32_t(op), C.uintptr_t(comm))))
 }
 
 // MemAlloc calls ncclMemAlloc.
 func MemAlloc(context *dl.Context, addr *uintptr, bytes uint64) dl.Status {
-	fn := Library.Addr(SymMemAlloc)
+	fn := SymMemAlloc.Found()
 	if fn == 0 {
-		return SymMemAlloc.Missing()
+		if fn = Library.Addr(SymMemAlloc); fn == 0 {
+			return SymMemAlloc.Missing()
+		}
 	}
 	return SymMemAlloc.ReturnedIn(int64(C.call_ncclMemAlloc(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), (*C.char)(unsafe.Pointer(addr)), C.uint64_t(bytes))))
 }
 
 // MemFree calls ncclMemFree.
 func MemFree(context *dl.Context, addr uintptr) dl.Status {
-	fn := Library.Addr(SymMemFree)
+	fn := SymMemFree.Found()
 	if fn == 0 {
-		return SymMemFree.Missing()
+		if fn = Library.Addr(SymMemFree); fn == 0 {
+			return SymMemFree.Missing()
+		}
 	}
 	return SymMemFree.ReturnedIn(int64(C.call_ncclMemFree(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(addr))))
 }
 
 // CommRegister calls ncclCommRegister.
 func CommRegister(context *dl.Context, comm uintptr, addr uintptr, bytes uint64, handle *uintptr) dl.Status {
-	fn := Library.Addr(SymCommRegister)
+	fn := SymCommRegister.Found()
 	if fn == 0 {
-		return SymCommRegister.Missing()
+		if fn = Library.Addr(SymCommRegister); fn == 0 {
+			return SymCommRegister.Missing()
+		}
 	}
 	return SymCommRegister.ReturnedIn(int64(C.call_ncclCommRegister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(addr), C.uint64_t(bytes), (*C.char)(unsafe.Pointer(handle)))))
 }
 
 // CommDeregister calls ncclCommDeregister.
 func CommDeregister(context *dl.Context, comm uintptr, handle uintptr) dl.Status {
-	fn := Library.Addr(SymCommDeregister)
+	fn := SymCommDeregister.Found()
 	if fn == 0 {
-		return SymCommDeregister.Missing()
+		if fn = Library.Addr(SymCommDeregister); fn == 0 {
+			return SymCommDeregister.Missing()
+		}
 	}
 	return SymCommDeregister.ReturnedIn(int64(C.call_ncclCommDeregister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(handle))))
 }
 
 // CommWindowRegister calls ncclCommWindowRegister.
 func CommWindowRegister(context *dl.Context, comm uintptr, addr uintptr, bytes uint64, window *uintptr, flags int32) dl.Status {
-	fn := Library.Addr(SymCommWindowRegister)
+	fn := SymCommWindowRegister.Found()
 	if fn == 0 {
-		return SymCommWindowRegister.Missing()
+		if fn = Library.Addr(SymCommWindowRegister); fn == 0 {
+			return SymCommWindowRegister.Missing()
+		}
 	}
 	return SymCommWindowRegister.ReturnedIn(int64(C.call_ncclCommWindowRegister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(addr), C.uint64_t(bytes), (*C.char)(unsafe.Pointer(window)), C.int32_t(flags))))
 }
 
 // CommWindowDeregister calls ncclCommWindowDeregister.
 func CommWindowDeregister(context *dl.Context, comm uintptr, window uintptr) dl.Status {
-	fn := Library.Addr(SymCommWindowDeregister)
+	fn := SymCommWindowDeregister.Found()
 	if fn == 0 {
-		return SymCommWindowDeregister.Missing()
+		if fn = Library.Addr(SymCommWindowDeregister); fn == 0 {
+			return SymCommWindowDeregister.Missing()
+		}
 	}
 	return SymCommWindowDeregister.ReturnedIn(int64(C.call_ncclCommWindowDeregister(C.uintptr_t(fn), C.uintptr_t(uintptr(unsafe.Pointer(context))), C.uintptr_t(comm), C.uintptr_t(window))))
 }

@@ -7,7 +7,7 @@ package ucc
 /*
 #include <stdint.h>
 
-typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; } scope;
+typedef struct { int32_t (*get)(uintptr_t *); int32_t (*set)(uintptr_t); uintptr_t handle; int32_t (*exchange)(int32_t *); } scope;
 static inline int32_t enter(const scope *s, uintptr_t *outer) {
 	if (!s) return 0;
 	int32_t status = s->get(outer);
@@ -15,6 +15,9 @@ static inline int32_t enter(const scope *s, uintptr_t *outer) {
 }
 static inline void leave(const scope *s, uintptr_t outer) {
 	if (outer && outer != s->handle) s->set(outer);
+}
+static inline void swap_capture_mode(const scope *s, int32_t *mode) {
+	if (s && s->exchange) s->exchange(mode);
 }
 
 typedef struct { uint64_t words[5]; } by_value_LibParams;
@@ -165,9 +168,11 @@ var (
 
 // GetVersion calls ucc_get_version.
 func GetVersion(major *uint32, minor *uint32, release *uint32) dl.Status {
-	fn := Library.Addr(SymGetVersion)
+	fn := SymGetVersion.Found()
 	if fn == 0 {
-		return SymGetVersion.Missing()
+		if fn = Library.Addr(SymGetVersion); fn == 0 {
+			return SymGetVersion.Missing()
+		}
 	}
 	C.call_ucc_get_version(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(major)), (*C.char)(unsafe.Pointer(minor)), (*C.char)(unsafe.Pointer(release)))
 	return dl.Status{}
@@ -175,27 +180,33 @@ func GetVersion(major *uint32, minor *uint32, release *uint32) dl.Status {
 
 // StatusString calls ucc_status_string.
 func StatusString(status int32) (out string, _ dl.Status) {
-	fn := Library.Addr(SymStatusString)
+	fn := SymStatusString.Found()
 	if fn == 0 {
-		return out, SymStatusString.Missing()
+		if fn = Library.Addr(SymStatusString); fn == 0 {
+			return out, SymStatusString.Missing()
+		}
 	}
 	return C.GoString(C.call_ucc_status_string(C.uintptr_t(fn), C.int32_t(status))), dl.Status{}
 }
 
 // LibConfigRead calls ucc_lib_config_read.
 func LibConfigRead(prefix *byte, file *byte, config *uintptr) dl.Status {
-	fn := Library.Addr(SymLibConfigRead)
+	fn := SymLibConfigRead.Found()
 	if fn == 0 {
-		return SymLibConfigRead.Missing()
+		if fn = Library.Addr(SymLibConfigRead); fn == 0 {
+			return SymLibConfigRead.Missing()
+		}
 	}
 	return SymLibConfigRead.Returned(int32(C.call_ucc_lib_config_read(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(prefix)), (*C.char)(unsafe.Pointer(file)), (*C.char)(unsafe.Pointer(config)))))
 }
 
 // LibConfigRelease calls ucc_lib_config_release.
 func LibConfigRelease(config uintptr) dl.Status {
-	fn := Library.Addr(SymLibConfigRelease)
+	fn := SymLibConfigRelease.Found()
 	if fn == 0 {
-		return SymLibConfigRelease.Missing()
+		if fn = Library.Addr(SymLibConfigRelease); fn == 0 {
+			return SymLibConfigRelease.Missing()
+		}
 	}
 	C.call_ucc_lib_config_release(C.uintptr_t(fn), C.uintptr_t(config))
 	return dl.Status{}
@@ -203,27 +214,33 @@ func LibConfigRelease(config uintptr) dl.Status {
 
 // InitVersion calls ucc_init_version.
 func InitVersion(major uint32, minor uint32, params *LibParams, config uintptr, lib *uintptr) dl.Status {
-	fn := Library.Addr(SymInitVersion)
+	fn := SymInitVersion.Found()
 	if fn == 0 {
-		return SymInitVersion.Missing()
+		if fn = Library.Addr(SymInitVersion); fn == 0 {
+			return SymInitVersion.Missing()
+		}
 	}
 	return SymInitVersion.Returned(int32(C.call_ucc_init_version(C.uintptr_t(fn), C.uint32_t(major), C.uint32_t(minor), (*C.char)(unsafe.Pointer(params)), C.uintptr_t(config), (*C.char)(unsafe.Pointer(lib)))))
 }
 
 // ContextConfigRead calls ucc_context_config_read.
 func ContextConfigRead(lib uintptr, file *byte, config *uintptr) dl.Status {
-	fn := Library.Addr(SymContextConfigRead)
+	fn := SymContextConfigRead.Found()
 	if fn == 0 {
-		return SymContextConfigRead.Missing()
+		if fn = Library.Addr(SymContextConfigRead); fn == 0 {
+			return SymContextConfigRead.Missing()
+		}
 	}
 	return SymContextConfigRead.Returned(int32(C.call_ucc_context_config_read(C.uintptr_t(fn), C.uintptr_t(lib), (*C.char)(unsafe.Pointer(file)), (*C.char)(unsafe.Pointer(config)))))
 }
 
 // ContextConfigRelease calls ucc_context_config_release.
 func ContextConfigRelease(config uintptr) dl.Status {
-	fn := Library.Addr(SymContextConfigRelease)
+	fn := SymContextConfigRelease.Found()
 	if fn == 0 {
-		return SymContextConfigRelease.Missing()
+		if fn = Library.Addr(SymContextConfigRelease); fn == 0 {
+			return SymContextConfigRelease.Missing()
+		}
 	}
 	C.call_ucc_context_config_release(C.uintptr_t(fn), C.uintptr_t(config))
 	return dl.Status{}
@@ -231,90 +248,110 @@ func ContextConfigRelease(config uintptr) dl.Status {
 
 // ContextCreate calls ucc_context_create.
 func ContextCreate(lib uintptr, params *ContextParams, config uintptr, handle *uintptr) dl.Status {
-	fn := Library.Addr(SymContextCreate)
+	fn := SymContextCreate.Found()
 	if fn == 0 {
-		return SymContextCreate.Missing()
+		if fn = Library.Addr(SymContextCreate); fn == 0 {
+			return SymContextCreate.Missing()
+		}
 	}
 	return SymContextCreate.Returned(int32(C.call_ucc_context_create(C.uintptr_t(fn), C.uintptr_t(lib), (*C.char)(unsafe.Pointer(params)), C.uintptr_t(config), (*C.char)(unsafe.Pointer(handle)))))
 }
 
 // ContextProgress calls ucc_context_progress.
 func ContextProgress(handle uintptr) dl.Status {
-	fn := Library.Addr(SymContextProgress)
+	fn := SymContextProgress.Found()
 	if fn == 0 {
-		return SymContextProgress.Missing()
+		if fn = Library.Addr(SymContextProgress); fn == 0 {
+			return SymContextProgress.Missing()
+		}
 	}
 	return SymContextProgress.Returned(int32(C.call_ucc_context_progress(C.uintptr_t(fn), C.uintptr_t(handle))))
 }
 
 // ContextDestroy calls ucc_context_destroy.
 func ContextDestroy(handle uintptr) dl.Status {
-	fn := Library.Addr(SymContextDestroy)
+	fn := SymContextDestroy.Found()
 	if fn == 0 {
-		return SymContextDestroy.Missing()
+		if fn = Library.Addr(SymContextDestroy); fn == 0 {
+			return SymContextDestroy.Missing()
+		}
 	}
 	return SymContextDestroy.Returned(int32(C.call_ucc_context_destroy(C.uintptr_t(fn), C.uintptr_t(handle))))
 }
 
 // TeamCreatePost calls ucc_team_create_post.
 func TeamCreatePost(contexts *uintptr, count uint32, params *TeamParams, team *uintptr) dl.Status {
-	fn := Library.Addr(SymTeamCreatePost)
+	fn := SymTeamCreatePost.Found()
 	if fn == 0 {
-		return SymTeamCreatePost.Missing()
+		if fn = Library.Addr(SymTeamCreatePost); fn == 0 {
+			return SymTeamCreatePost.Missing()
+		}
 	}
 	return SymTeamCreatePost.Returned(int32(C.call_ucc_team_create_post(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(contexts)), C.uint32_t(count), (*C.char)(unsafe.Pointer(params)), (*C.char)(unsafe.Pointer(team)))))
 }
 
 // TeamCreateTest calls ucc_team_create_test.
 func TeamCreateTest(team uintptr) dl.Status {
-	fn := Library.Addr(SymTeamCreateTest)
+	fn := SymTeamCreateTest.Found()
 	if fn == 0 {
-		return SymTeamCreateTest.Missing()
+		if fn = Library.Addr(SymTeamCreateTest); fn == 0 {
+			return SymTeamCreateTest.Missing()
+		}
 	}
 	return SymTeamCreateTest.Returned(int32(C.call_ucc_team_create_test(C.uintptr_t(fn), C.uintptr_t(team))))
 }
 
 // TeamDestroy calls ucc_team_destroy.
 func TeamDestroy(team uintptr) dl.Status {
-	fn := Library.Addr(SymTeamDestroy)
+	fn := SymTeamDestroy.Found()
 	if fn == 0 {
-		return SymTeamDestroy.Missing()
+		if fn = Library.Addr(SymTeamDestroy); fn == 0 {
+			return SymTeamDestroy.Missing()
+		}
 	}
 	return SymTeamDestroy.Returned(int32(C.call_ucc_team_destroy(C.uintptr_t(fn), C.uintptr_t(team))))
 }
 
 // CollectiveInit calls ucc_collective_init.
 func CollectiveInit(args *CollArgs, request *uintptr, team uintptr) dl.Status {
-	fn := Library.Addr(SymCollectiveInit)
+	fn := SymCollectiveInit.Found()
 	if fn == 0 {
-		return SymCollectiveInit.Missing()
+		if fn = Library.Addr(SymCollectiveInit); fn == 0 {
+			return SymCollectiveInit.Missing()
+		}
 	}
 	return SymCollectiveInit.Returned(int32(C.call_ucc_collective_init(C.uintptr_t(fn), (*C.char)(unsafe.Pointer(args)), (*C.char)(unsafe.Pointer(request)), C.uintptr_t(team))))
 }
 
 // CollectivePost calls ucc_collective_post.
 func CollectivePost(request uintptr) dl.Status {
-	fn := Library.Addr(SymCollectivePost)
+	fn := SymCollectivePost.Found()
 	if fn == 0 {
-		return SymCollectivePost.Missing()
+		if fn = Library.Addr(SymCollectivePost); fn == 0 {
+			return SymCollectivePost.Missing()
+		}
 	}
 	return SymCollectivePost.Returned(int32(C.call_ucc_collective_post(C.uintptr_t(fn), C.uintptr_t(request))))
 }
 
 // CollectiveFinalize calls ucc_collective_finalize.
 func CollectiveFinalize(request uintptr) dl.Status {
-	fn := Library.Addr(SymCollectiveFinalize)
+	fn := SymCollectiveFinalize.Found()
 	if fn == 0 {
-		return SymCollectiveFinalize.Missing()
+		if fn = Library.Addr(SymCollectiveFinalize); fn == 0 {
+			return SymCollectiveFinalize.Missing()
+		}
 	}
 	return SymCollectiveFinalize.Returned(int32(C.call_ucc_collective_finalize(C.uintptr_t(fn), C.uintptr_t(request))))
 }
 
 // LogPushHandler calls ucc_log_push_handler.
 func LogPushHandler(handler uintptr) dl.Status {
-	fn := Library.Addr(SymLogPushHandler)
+	fn := SymLogPushHandler.Found()
 	if fn == 0 {
-		return SymLogPushHandler.Missing()
+		if fn = Library.Addr(SymLogPushHandler); fn == 0 {
+			return SymLogPushHandler.Missing()
+		}
 	}
 	C.call_ucc_log_push_handler(C.uintptr_t(fn), C.uintptr_t(handler))
 	return dl.Status{}

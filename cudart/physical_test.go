@@ -1,0 +1,14 @@
+package cudart
+
+import (
+	"testing"
+
+	"github.com/goccl/goccl/internal/gpusim"
+)
+
+func TestPhysicalMemoryAsksForRDMA(t *testing.T) {
+	gpusim.Current(t) // whose GPUs have it
+	if prop, err := allocationProp("AllocPhysical", 0, ShareFD); err != nil || prop.AllocFlagsGpuDirectRDMACapable != 1 {
+		t.Errorf("got %+v and %v, want the flag for GPUDirect RDMA", prop, err)
+	}
+}
