@@ -48,7 +48,7 @@ func (c *Comm) AllReduce(send, recv buffer.Buffer, op Op, s *cudart.Stream) erro
 }
 
 // Reduce is AllReduce into the root's recv alone; other ranks' is ignored (ncclReduce).
-func (c *Comm) Reduce(send, recv buffer.Buffer, op Op, root int, s *cudart.Stream) error {
+func (c *Comm) Reduce(send, recv buffer.Buffer, root int, op Op, s *cudart.Stream) error {
 	var o operands
 	if err := o.prepare(c, &reduce, &send, &recv, op, root, s); err != nil {
 		return err

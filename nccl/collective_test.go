@@ -48,7 +48,7 @@ func TestReductions(t *testing.T) {
 			send := fill(t, j, func(r int) []int32 { return []int32{int32(r + 2), int32(-r)} })
 			recv := fill(t, j, func(int) []int32 { return series(90, 2) })
 			j.run(t, func(r int, c *nccl.Comm, s *cudart.Stream) error { return c.AllReduce(send[r], recv[r], op, s) })
-			j.run(t, func(r int, c *nccl.Comm, s *cudart.Stream) error { return c.Reduce(send[r], send[r], op, last, s) })
+			j.run(t, func(r int, c *nccl.Comm, s *cudart.Stream) error { return c.Reduce(send[r], send[r], last, op, s) })
 			for r := range last + 1 {
 				bt.Holds(t, recv[r], wants[last]...)
 				if r != last {
@@ -236,7 +236,7 @@ func TestCallsDoNotAllocate(t *testing.T) {
 	c, s, a, b := j.comms[0], j.streams[0], bt.Upload(t, 0, float32(1)), bt.Upload(t, 0, float32(2))
 	for name, call := range map[string]func() error{
 		"AllReduce":     func() error { return c.AllReduce(a, b, nccl.Sum, s) },
-		"Reduce":        func() error { return c.Reduce(a, b, nccl.Sum, 0, s) },
+		"Reduce":        func() error { return c.Reduce(a, b, 0, nccl.Sum, s) },
 		"ReduceScatter": func() error { return c.ReduceScatter(a, b, nccl.Sum, s) },
 		"Broadcast":     func() error { return c.Broadcast(a, b, 0, s) },
 		"AllGather":     func() error { return c.AllGather(a, b, s) },

@@ -75,7 +75,7 @@ func InitRank(ctx context.Context, device, size int, id UniqueID, rank int, conf
 	if err == nil {
 		return c, nil
 	}
-	if c.nonBlocking {
+	if c.nonBlocking || ctx.Err() == nil { // no thread is left in NCCL
 		err = errors.Join(err, Abort(c))
 	}
 	return nil, err
@@ -104,7 +104,7 @@ func newComm(device, rank, size int, nonBlocking bool) (*Comm, error) {
 // ctx has. undo is for a blocking call that succeeds after ctx has ended.
 func (c *Comm) complete(ctx context.Context, call func() error, undo func()) error {
 	if !c.nonBlocking {
-		return poll.Detached(ctx, call, undo)
+		return poll.Detached(ctx, func() error { return c.block(call) }, undo)
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -115,6 +115,18 @@ func (c *Comm) complete(ctx context.Context, call func() error, undo func()) err
 		return err
 	}
 	return c.Ready(ctx)
+}
+
+// block makes a call on a communicator that seems to be blocking. NCCL also reads
+// NCCL_COMM_BLOCKING from its configuration files, so the call may only have begun.
+func (c *Comm) block(call func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	// Any other failure is an older one, which Revoke and Shrink are there to get past.
+	if err := call(); err != nil || !errors.Is(c.AsyncError(), ErrInProgress) {
+		return err
+	}
+	return c.Ready(context.Background())
 }
 
 // InitAll makes a blocking communicator with rank i on devices[i], all in this
@@ -166,17 +178,25 @@ func initAll(comms []*Comm, devices []int32) error {
 	return nil
 }
 
-// Rank returns this rank's number.
-func (c *Comm) Rank() int { return c.rank }
+// orNone stands in for the nil that Split gives a rank with NoColor.
+func (c *Comm) orNone() *Comm {
+	if c == nil {
+		return &Comm{device: -1, rank: -1}
+	}
+	return c
+}
 
-// Size returns the number of ranks.
-func (c *Comm) Size() int { return c.size }
+// Rank returns this rank's number, or -1 on nil.
+func (c *Comm) Rank() int { return c.orNone().rank }
 
-// Device returns the ordinal of this rank's GPU.
-func (c *Comm) Device() int { return c.device }
+// Size returns the number of ranks, or 0 on nil.
+func (c *Comm) Size() int { return c.orNone().size }
 
-// Handle returns the ncclComm_t, or 0 once it is closed.
-func (c *Comm) Handle() uintptr { return c.handle.Load() }
+// Device returns the ordinal of this rank's GPU, or -1 on nil.
+func (c *Comm) Device() int { return c.orNone().device }
+
+// Handle returns the ncclComm_t, or 0 on nil and once it is closed.
+func (c *Comm) Handle() uintptr { return c.orNone().handle.Load() }
 
 func (c *Comm) use(call string) (uintptr, error) {
 	if c != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"testing"
@@ -57,6 +58,9 @@ func testLife(t *testing.T, config *nccl.Config) {
 			if err = errors.Join(err, splitErr); err == nil && (child == nil) != (rank == 1) {
 				err = fmt.Errorf("rank %d got the child %v", rank, child)
 			}
+			if child == nil && (child.Rank() != -1 || child.Size() != 0 || child.Device() != -1 || child.Handle() != 0) {
+				err = fmt.Errorf("no communicator is rank %d of %d", child.Rank(), child.Size())
+			}
 			if child != nil {
 				if want := (size+1)/2 - 1 - rank/2; child.Rank() != want || child.Size() != (size+1)/2 {
 					err = fmt.Errorf("rank %d became %d of %d, want %d", rank, child.Rank(), child.Size(), want)
@@ -90,6 +94,15 @@ func TestLife(t *testing.T) {
 				testLife(t, &nccl.Config{NonBlocking: value == "1"})
 			}
 		})
+	}
+}
+
+func TestNonBlockingByConfigurationFile(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "nccl.conf")
+	bt.OK(t, os.WriteFile(file, []byte("NCCL_COMM_BLOCKING=0\n"), 0o600))
+	t.Setenv("NCCL_CONF_FILE", file)
+	if gpusim.Isolated(t, gpusim.Config{}) {
+		testLife(t, nil)
 	}
 }
 

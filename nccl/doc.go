@@ -10,9 +10,11 @@
 // # Calls
 //
 // Collectives take device buffers, which carry their type and length, and a
-// stream. They queue work and return, with no allocation; [Comm.Wait] waits for
-// it. Arguments are checked first, and refused with [ErrArgument]. That ranks
-// agree is not checked: as in C, they must make the same calls in the same order.
+// stream. Their arguments are in package comm's order: send, recv, root, op.
+// They queue work and return, with no allocation; [Comm.Wait] waits for it.
+//
+// Arguments are checked first, and refused with [ErrArgument]. That ranks agree
+// is not checked: as in C, they must make the same calls in the same order.
 // After any [Error] but [ErrInProgress], [Abort] the communicator.
 //
 // # Goroutines

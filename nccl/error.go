@@ -19,7 +19,8 @@ var (
 // Error is an ncclResult_t. Reach it with errors.Is or errors.As.
 type Error int
 
-// NCCL's codes.
+// NCCL's codes. ErrInvalidArgument is NCCL's own refusal, which unlike
+// [ErrArgument] may leave the communicator unusable.
 const (
 	ErrUnhandledCUDA   Error = raw.UnhandledCudaError
 	ErrSystem          Error = raw.SystemError

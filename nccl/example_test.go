@@ -92,3 +92,40 @@ func ExampleInitRank() {
 	fmt.Println(sum)
 	// Output: [7 7]
 }
+
+// Every rank passes its number to the next. Outside a Group, the first Send would wait for ever.
+func ExampleGroup() {
+	ctx := context.Background()
+	comms, err := nccl.InitAll(ctx)
+	check(err)
+	n := len(comms)
+	pairs := make([]buffer.Buffer, n) // what a rank sends, and what it receives
+	for rank, c := range comms {
+		memory, err := cudart.Alloc(c.Device(), buffer.Int32, 2)
+		check(err)
+		defer memory.Close()
+		pairs[rank] = memory.Buffer()
+		check(cudart.Copy(ctx, pairs[rank], buffer.Of([]int32{int32(rank), -1})))
+	}
+
+	check(nccl.Group(func() (err error) {
+		for rank, c := range comms {
+			stream := cudart.BorrowStream(c.Device(), 0)
+			err = errors.Join(err,
+				c.Send(pairs[rank].Slice(0, 1), (rank+1)%n, stream),
+				c.Recv(pairs[rank].Slice(1, 2), (rank+n-1)%n, stream))
+		}
+		return err
+	}))
+	for _, c := range comms {
+		check(c.Wait(ctx, cudart.BorrowStream(c.Device(), 0)))
+	}
+
+	pair := make([]int32, 2)
+	check(cudart.Copy(ctx, buffer.Of(pair), pairs[1%n]))
+	fmt.Println("the rank after 0 received", pair[1])
+	for _, c := range comms {
+		check(c.Close())
+	}
+	// Output: the rank after 0 received 0
+}

@@ -79,7 +79,7 @@ func (c *Comm) explainTarget(call string, s *cudart.Stream) error {
 	return fmt.Errorf("nccl: %s: the stream is %w", call, ErrClosed)
 }
 
-// misplaced says why extent.read refused b.
+// misplaced says why b is not usable.
 func (c *Comm) misplaced(call, name string, b buffer.Buffer) error {
 	if err := view.View(b).Err(); err != nil {
 		return failed(call+": "+name, err)

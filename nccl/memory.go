@@ -73,8 +73,8 @@ func (c *Comm) registrable(call string, b *buffer.Buffer) (uintptr, extent, erro
 	if err != nil {
 		return 0, extent{}, err
 	}
-	var e extent
-	if !e.read(b, c.device) {
+	e := extentOf(view.View(*b))
+	if !usable(b, c.device) {
 		err = c.misplaced(call, "the buffer", *b)
 	} else if e.bytes == 0 {
 		err = refuse(call, "the buffer is empty, want at least one element")

@@ -15,11 +15,11 @@ type Op int32
 
 // NCCL's operators.
 const (
-	Sum  Op = raw.Sum
-	Prod Op = raw.Prod
-	Max  Op = raw.Max
-	Min  Op = raw.Min
-	Avg  Op = raw.Avg // floats are scaled before they are summed
+	Sum     Op = raw.Sum
+	Product Op = raw.Prod
+	Max     Op = raw.Max
+	Min     Op = raw.Min
+	Avg     Op = raw.Avg // floats are scaled before they are summed
 )
 
 // OpOf returns NCCL's operator for op, or false if it has none.
@@ -28,7 +28,7 @@ func OpOf(op reduceop.Op) (Op, bool) {
 	case reduceop.Sum:
 		return Sum, true
 	case reduceop.Product:
-		return Prod, true
+		return Product, true
 	case reduceop.Max:
 		return Max, true
 	case reduceop.Min:
@@ -58,7 +58,7 @@ var dataTypes = [256]dataType{
 // sm_90. Calls that only move data take every type.
 func (c *Comm) CanReduce(t buffer.DType) bool {
 	d := dataTypes[t]
-	return d.since == oldest || d.since == reducesFloat8 && c.float8
+	return d.since == oldest || d.since == reducesFloat8 && c != nil && c.float8
 }
 
 func (c *Comm) irreducible(call string, t buffer.DType) error {
@@ -84,7 +84,7 @@ func (c *Comm) NewPreMulSum(scalar buffer.Buffer) (Op, error) {
 		err = refuse(call, "scalar has %d elements, want 1", scalar.Len())
 	case !c.CanReduce(scalar.DType()):
 		err = c.irreducible(call, scalar.DType())
-	case !v.OnHost() && !new(extent).read(&scalar, c.device):
+	case !v.OnHost() && !usable(&scalar, c.device):
 		err = c.misplaced(call, "scalar", scalar)
 	}
 	if err != nil {
@@ -93,10 +93,13 @@ func (c *Comm) NewPreMulSum(scalar buffer.Buffer) (Op, error) {
 	residence := int32(raw.ScalarDevice)
 	if v.OnHost() {
 		residence = raw.ScalarHostImmediate
+		// It is passed as an integer, which would not follow a stack that moves.
+		var pinner runtime.Pinner
+		pinner.Pin(v.Pointer())
+		defer pinner.Unpin()
 	}
 	var op int32
 	err = check(raw.RedOpCreatePreMulSum(c.in, &op, v.Addr(), dataTypes[scalar.DType()].code, residence, handle))
-	runtime.KeepAlive(v.Pointer())
 	if err != nil {
 		return -1, err
 	}

@@ -31,12 +31,18 @@ type extent struct {
 
 func (e extent) len() int { return e.bytes / max(e.dtype.Size(), 1) }
 
-// read fills e, and reports whether b is valid and on the device.
-func (e *extent) read(b *buffer.Buffer, device int) bool {
-	v := (*view.View)(b)
-	e.addr, e.bytes, e.dtype = v.Addr(), v.Size(), buffer.DType(v.DType())
+func extentOf(v view.View) extent { return extent{v.Addr(), v.Size(), buffer.DType(v.DType())} }
+
+// is reports whether v is just e on the device. That is the usual way to be usable, and quicker to see.
+func (e extent) is(v view.View, device int) bool {
+	return v == view.OnDevice(device, e.addr, e.bytes, uint8(e.dtype))
+}
+
+// usable reports whether b is valid and on the device.
+func usable(b *buffer.Buffer, device int) bool {
+	v := view.View(*b)
 	on, ok := v.Device()
-	return (ok && on == device || e.bytes == 0) && v.Err() == nil
+	return (ok && on == device || v.Size() == 0) && v.Err() == nil
 }
 
 // check fills o for a call of shape k, with rank as its root or peer.
@@ -50,14 +56,15 @@ func (o *operands) check(c *Comm, k *shape, part, whole *buffer.Buffer, op Op, r
 		return badTarget
 	case uint(rank) >= uint(c.size):
 		return badRank
-	case !o.part.read(part, c.device):
-		return badPart
 	}
 	p, w := &o.part, &o.whole
+	if *p = extentOf(view.View(*part)); !p.is(view.View(*part), c.device) && !usable(part, c.device) {
+		return badPart
+	}
 	if whole != nil && (!k.rooted || c.rank == rank) {
 		blocks, mine := k.blocks(c)
-		switch {
-		case !w.read(whole, c.device):
+		switch *w = extentOf(view.View(*whole)); {
+		case !w.is(view.View(*whole), c.device) && !usable(whole, c.device):
 			return badWhole
 		case p.dtype != w.dtype && p.dtype != 0 && w.dtype != 0:
 			return typesDiffer

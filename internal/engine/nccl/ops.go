@@ -92,7 +92,7 @@ func (e *Engine) add(op *engine.Op, s *cudart.Stream) error {
 	case engine.Broadcast:
 		return e.comm.Broadcast(send, recv, op.Peer, s)
 	case engine.Reduce:
-		return e.comm.Reduce(send, recv, operator, op.Peer, s)
+		return e.comm.Reduce(send, recv, op.Peer, operator, s)
 	case engine.AllReduce:
 		return e.comm.AllReduce(send, recv, operator, s)
 	case engine.AllGather:
