@@ -67,7 +67,9 @@ func (s *state) fail(c *cause) (interrupted bool) {
 	if c.Kind = control.Broken; !c.heard {
 		c.origin = s.rank
 	}
-	s.cause, c.status = c, s.status(c)
+	if s.cause = c; c.Reason != closed {
+		c.status = s.status(c)
+	}
 	s.broken.Store(true)
 	if c.Reason != closed && !c.heard {
 		s.team.Announce(c.Fact, s.rank)
@@ -91,7 +93,7 @@ func (s *state) fail(c *cause) (interrupted bool) {
 
 // testify tells what this rank had called when it broke, if any rank has asked. It needs s.mu.
 func (s *state) testify() {
-	if s.cause != nil && s.team.Holds(control.Fact{Kind: control.Asked}, s.rank) {
+	if s.cause != nil && s.cause.Reason != closed && s.team.Holds(control.Fact{Kind: control.Asked}, s.rank) {
 		s.team.Announce(s.cause.status, s.rank)
 	}
 }

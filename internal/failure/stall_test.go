@@ -121,7 +121,7 @@ var stalls = scenario("stalls", func(r *rank) {
 			r.want(c.Recv(r.ctx, floats(4), 1), comm.ErrPeerLost, 1, "rank 1 closed its group")
 			return
 		}
-		w := r.start(r.ctx, c, new(comm.Batch).Barrier())
+		w := r.start(r.ctx, c, new(comm.Batch).Barrier().Recv(floats(1), 2).Recv(floats(1), 2))
 		time.AfterFunc(moment, func() { g.Close() })
 		r.want(c.Recv(r.ctx, floats(4), 0), comm.ErrClosed, nobody)
 		r.want(w.Wait(r.ctx), comm.ErrClosed, nobody)
@@ -280,6 +280,28 @@ var aborts = scenario("aborts", func(r *rank) {
 		r.must(r.shrinkTo(g, 0, 1, 2, 3).Close())
 	})
 })
+
+var abortDuringNew = scenario("Abort during New", func(r *rank) {
+	for i := range 50 {
+		r.fresh("Abort during New", func(g *group.Group, _ *comm.Communicator) {
+			if r.me == i%4 {
+				time.AfterFunc(time.Duration(i)*20*time.Microsecond, func() { g.Abort(errTired) })
+			}
+			for {
+				child, err := g.New(r.ctx, g.Ranks())
+				if err != nil {
+					r.want(err, errTired, i%4)
+					return
+				}
+				defer child.Close()
+			}
+		})
+	}
+})
+
+func TestAbortWhileGroupsAreMade(t *testing.T) {
+	in(t, []setting{shmGoroutines, shmProcesses}, func(t *testing.T, s setting) { s.run(t, abortDuringNew, "") })
+}
 
 func TestAbortReachesSubgroups(t *testing.T) {
 	in(t, everywhere, func(t *testing.T, s setting) { s.run(t, aborts, "") })
