@@ -55,7 +55,7 @@ var CUDA = &bind.Library{
 		{C: "CUDA_ERROR_OUT_OF_MEMORY", Go: "ErrorOutOfMemory", Value: 2},
 		{C: "CUDA_ERROR_NOT_INITIALIZED", Go: "ErrorNotInitialized", Value: 3},
 		{C: "CUDA_ERROR_STUB_LIBRARY", Go: "ErrorStubLibrary", Value: 34},
-		{C: "CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER", Go: "ErrorCallRequiresNewerDriver", Value: 36},
+		{C: "CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER", Go: "ErrorCallRequiresNewerDriver", Value: 36, Since: "13.0"},
 		{C: "CUDA_ERROR_NO_DEVICE", Go: "ErrorNoDevice", Value: 100},
 		{C: "CUDA_ERROR_INVALID_DEVICE", Go: "ErrorInvalidDevice", Value: 101},
 		{C: "CUDA_ERROR_INVALID_CONTEXT", Go: "ErrorInvalidContext", Value: 201},
