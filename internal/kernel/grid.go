@@ -2,6 +2,10 @@ package kernel
 
 // BlocksFor returns the Limits.Blocks at which all blocks of all the ranks that share
 // a GPU are resident at once, given its number of multiprocessors.
+//
+// Such ranks must also launch on streams that have hardware queues of their own, of which
+// a process has CUDA_DEVICE_MAX_CONNECTIONS, 8 by default. In a shared queue, one rank's
+// next launch can hold back the kernel that its present one waits for.
 func BlocksFor(multiprocessors, ranksOnGPU int) int {
 	const blocksPerMultiprocessor = 2
 	return min(max(blocksPerMultiprocessor*multiprocessors/max(ranksOnGPU, 1), 1), MaxBlocks)

@@ -20,7 +20,7 @@ import (
 const noSlowRank = -1
 
 func rounds(n int) int {
-	if os.Getenv("GOCCL_TEST_LONG") == "1" || gpusim.Real() {
+	if os.Getenv("GOCCL_TEST_LONG") == "1" || gpusim.Real() && !testing.Short() {
 		return 10 * n
 	}
 	return n
