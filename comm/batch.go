@@ -22,11 +22,16 @@ type Batch struct{ entries []core.Entry }
 
 // Reset empties the batch.
 func (b *Batch) Reset() {
-	clear(b.entries)
-	b.entries = b.entries[:0]
+	if b != nil {
+		clear(b.entries)
+		b.entries = b.entries[:0]
+	}
 }
 
 func (b *Batch) add(e core.Entry) *Batch {
+	if b == nil {
+		b = new(Batch)
+	}
 	b.entries = append(b.entries, e.Clone())
 	return b
 }

@@ -18,7 +18,12 @@ import (
 // On a rank that is not a member, every call does nothing and returns nil.
 type Communicator core.Comm
 
-func (c *Communicator) core() *core.Comm { return (*core.Comm)(c) }
+func (c *Communicator) core() *core.Comm {
+	if c == nil {
+		return core.Nil
+	}
+	return (*core.Comm)(c)
+}
 
 // Rank returns this rank's number in the communicator, or -1 if it is not a member.
 func (c *Communicator) Rank() int { return c.core().Rank() }

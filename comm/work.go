@@ -32,16 +32,23 @@ func (c *Communicator) Enqueue(ctx context.Context, s *cudart.Stream, b *Batch) 
 // Work is a started batch. Goroutines may share it.
 type Work core.Work
 
+func (w *Work) core() *core.Work {
+	if w == nil {
+		return core.NilWork
+	}
+	return (*core.Work)(w)
+}
+
 // Wait returns the work's error once it is done. If ctx ends first, Wait returns
 // the context's error and the work goes on.
-func (w *Work) Wait(ctx context.Context) error { return (*core.Work)(w).Wait(ctx) }
+func (w *Work) Wait(ctx context.Context) error { return w.core().Wait(ctx) }
 
 // Done returns a channel that is closed when the work is done, well or not.
-func (w *Work) Done() <-chan struct{} { return (*core.Work)(w).Done() }
+func (w *Work) Done() <-chan struct{} { return w.core().Done() }
 
 // WaitStream makes whatever is put on s from now on wait for the work. On nccl
 // it blocks only until the work is on the GPU; elsewhere, until it is done. The
 // stream also goes on if the work then fails, which Wait reports.
 func (w *Work) WaitStream(ctx context.Context, s *cudart.Stream) error {
-	return (*core.Work)(w).WaitStream(ctx, s)
+	return w.core().WaitStream(ctx, s)
 }

@@ -43,21 +43,46 @@ func (j *job) newGroup(id uint64, ranks []int) *Group {
 	}
 }
 
+// outside returns a group of the given world ranks, as one sees it that is not among them.
+func outside(ranks []int) *Group {
+	return &Group{ranks: ranks, rank: -1, global: core.Outside(len(ranks))}
+}
+
+// none stands in for the zero Group, and for the nil that a failed call returns.
+var none = &Group{rank: -1, global: core.Nil}
+
+func (g *Group) orNone() *Group {
+	if g == nil || g.global == nil {
+		return none
+	}
+	return g
+}
+
 // Rank returns this rank's number in the group, or -1 if it is not a member.
-func (g *Group) Rank() int { return g.rank }
+func (g *Group) Rank() int { return g.orNone().rank }
 
 // Size returns the number of members.
-func (g *Group) Size() int { return len(g.ranks) }
+func (g *Group) Size() int { return len(g.orNone().ranks) }
 
 // Member reports whether this rank is one of them.
-func (g *Group) Member() bool { return g.rank >= 0 }
+func (g *Group) Member() bool { return g.Rank() >= 0 }
 
 // Ranks returns the members' world ranks, in the group's order. A rank's number
 // in the world never changes, so g.Ranks()[g.Rank()] is this rank's in every group.
-func (g *Group) Ranks() []int { return slices.Clone(g.ranks) }
+func (g *Group) Ranks() []int { return slices.Clone(g.orNone().ranks) }
 
 // Global returns the communicator of all members.
-func (g *Group) Global() *comm.Communicator { return (*comm.Communicator)(g.global) }
+func (g *Group) Global() *comm.Communicator { return (*comm.Communicator)(g.orNone().global) }
+
+// notIn is what a group that this rank is not in makes: another such group.
+func (g *Group) notIn(call string, ranks []int) (*Group, error) {
+	if g.orNone() == none {
+		return nil, wrap(call, errNone)
+	}
+	return outside(ranks), nil
+}
+
+var errNone = fault.Argument("the group is nil or zero, want one from Init or Run")
 
 // form makes the group's own communicator. The group is already one of the job's.
 func (g *Group) form(ctx context.Context, name string, parent *core.Comm, open core.Opener) (err error) {

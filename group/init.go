@@ -52,11 +52,11 @@ func (s *settings) locate() (launch.Env, error) {
 		if err != nil {
 			return e, err
 		}
-		return e, checkSize("the world size", e.Size)
+		return e, checkSize("the world size", e.Size, control.MaxRanks)
 	case s.Size > 0 && (s.Rank < 0 || s.Rank >= s.Size):
 		return launch.Env{}, fault.Argument("Options.Rank is %d, want 0 to %d", s.Rank, s.Size-1)
 	}
-	return launch.Env{Rank: s.Rank, Size: s.Size, LocalRank: -1}, checkSize("Options.Size", s.Size)
+	return launch.Env{Rank: s.Rank, Size: s.Size, LocalRank: -1}, checkSize("Options.Size", s.Size, control.MaxRanks)
 }
 
 func (s *settings) meet(ctx context.Context, e launch.Env) (*control.Node, error) {

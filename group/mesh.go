@@ -34,6 +34,9 @@ func (a axis) coordinate(rank int) int { return rank / a.stride % a.Size }
 // Mesh arranges the group's ranks. The sizes must multiply to the group's size,
 // and the names must differ. It involves no other rank.
 func (g *Group) Mesh(dims ...Dim) (*Mesh, error) {
+	if g.orNone() == none {
+		return nil, wrap("Mesh", errNone)
+	}
 	m := &Mesh{group: g, axes: make([]axis, len(dims)), member: g.Member()}
 	known := g.Size() > 0 // a rank that Split left out does not know the size
 	product := 1
@@ -54,10 +57,13 @@ func (g *Group) Mesh(dims ...Dim) (*Mesh, error) {
 }
 
 // Member reports whether this rank is in the mesh.
-func (m *Mesh) Member() bool { return m.member }
+func (m *Mesh) Member() bool { return m != nil && m.member }
 
 // pick returns the named axes in that order, or with no name all of them.
 func (m *Mesh) pick(names []string) ([]axis, error) {
+	if m == nil || m.group == nil {
+		return nil, fault.Argument("the mesh is nil or zero, want one from Group.Mesh")
+	}
 	if len(names) == 0 {
 		return m.axes, nil
 	}
@@ -101,7 +107,7 @@ func (m *Mesh) Group(ctx context.Context, dims ...string) (*Group, error) {
 	}
 	g := m.group
 	if !m.member {
-		return g.job.newGroup(0, nil), nil
+		return g.notIn("Mesh.Group", nil)
 	}
 	ranks := []int{g.rank}
 	for _, a := range axes {

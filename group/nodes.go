@@ -13,7 +13,8 @@ import (
 // group's order. The first call makes it, and all of them must make that call.
 func (g *Group) IntraNode(ctx context.Context) (*comm.Communicator, error) {
 	if !g.Member() {
-		return (*comm.Communicator)(core.Outside(0)), nil
+		child, err := g.notIn("IntraNode", nil)
+		return child.Global(), err
 	}
 	return g.intra.get(ctx, g, "IntraNode", g.job.onMyNode)
 }
@@ -22,6 +23,10 @@ func (g *Group) IntraNode(ctx context.Context) (*comm.Communicator, error) {
 // IntraNode. The first call makes it, and all of them must make that call. Other
 // ranks may call it, and get a communicator that they are not in.
 func (g *Group) InterNode(ctx context.Context) (*comm.Communicator, error) {
+	if !g.Member() {
+		child, err := g.notIn("InterNode", nil)
+		return child.Global(), err
+	}
 	return g.inter.get(ctx, g, "InterNode", g.job.leaders)
 }
 
@@ -50,7 +55,7 @@ func (l *lazyComm) get(ctx context.Context, g *Group, name string, pick func(mem
 	}
 	l.once.Do(func() {
 		ranks := pick(g.ranks)
-		if !g.Member() || !slices.Contains(ranks, g.job.node.Rank()) {
+		if !slices.Contains(ranks, g.job.node.Rank()) {
 			l.comm = core.Outside(len(ranks))
 			return
 		}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/internal/backend"
-	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/units"
 	"github.com/goccl/goccl/store"
@@ -138,9 +137,9 @@ func (s *settings) readBucket() (err error) {
 	return nil
 }
 
-func checkSize(name string, size int) error {
-	if size < 1 || size > control.MaxRanks {
-		return fault.Argument("%s is %d, want 1 to %d", name, size, control.MaxRanks)
+func checkSize(name string, size, most int) error {
+	if size < 1 || size > most {
+		return fault.Argument("%s is %d, want 1 to %d", name, size, most)
 	}
 	return nil
 }

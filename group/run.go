@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/goccl/goccl/internal/backend"
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/fault"
 )
@@ -50,7 +51,7 @@ func Run(ctx context.Context, n int, opts *Options, fn func(context.Context, *Gr
 }
 
 func (s *settings) layOut(n int) ([]control.Place, error) {
-	if err := checkSize("n", n); err != nil {
+	if err := checkSize("n", n, backend.MaxLocalRanks); err != nil {
 		return nil, err
 	}
 	if s.Store != nil || s.Rank != 0 || s.Size != 0 {

@@ -17,7 +17,7 @@ import (
 // Shrink fails it closes g, so that the others do not wait for this rank.
 func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 	if !g.Member() {
-		return g.job.newGroup(0, nil), nil
+		return g.notIn("Shrink", nil)
 	}
 	ctx, cancel := g.job.bound(orBackground(ctx))
 	defer cancel()

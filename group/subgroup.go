@@ -20,6 +20,9 @@ func (g *Group) New(ctx context.Context, worldRanks []int) (*Group, error) {
 	if err := g.checkRanks(ranks); err != nil {
 		return nil, wrap("New", err)
 	}
+	if !g.Member() {
+		return g.notIn("New", ranks)
+	}
 	child, err := g.derive(ctx, "New", ranks)
 	return child, wrap("New", err)
 }
@@ -28,7 +31,7 @@ func (g *Group) checkRanks(sorted []int) error {
 	if len(sorted) == 0 {
 		return fault.Argument("the list of ranks is empty, want at least one")
 	}
-	members := slices.Sorted(slices.Values(g.ranks))
+	members := slices.Sorted(slices.Values(g.Ranks()))
 	for i, rank := range sorted {
 		if i > 0 && rank == sorted[i-1] {
 			return fault.Argument("rank %d is listed twice, want each once", rank)
@@ -46,7 +49,7 @@ func (g *Group) checkRanks(sorted []int) error {
 // A negative colour gives a group that the caller is not in.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	if !g.Member() {
-		return g.job.newGroup(0, nil), nil
+		return g.notIn("Split", nil)
 	}
 	var all [][]byte
 	err := g.global.Setup(ctx, "Split()", func(s engine.Setup) (err error) {
@@ -75,9 +78,6 @@ func (g *Group) derive(ctx context.Context, how string, ranks []int) (*Group, er
 	child := j.newGroup(0, ranks)
 	j.mu.Lock()
 	err := g.usable()
-	if !g.Member() {
-		child.rank = -1
-	}
 	if err == nil && child.Member() {
 		// Its members each count such groups, and so find its id without a word.
 		kind := digest(g.id, how, ranks)
@@ -91,7 +91,7 @@ func (g *Group) derive(ctx context.Context, how string, ranks []int) (*Group, er
 	case err != nil:
 		return nil, err
 	case !child.Member():
-		return child, nil
+		return outside(ranks), nil
 	}
 	return child.orClose(child.form(ctx, fmt.Sprintf("%s(%s)", how, fault.Ranks(ranks)), g.global, j.openerFor(ranks)))
 }

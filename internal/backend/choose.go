@@ -16,6 +16,9 @@ import (
 // Names lists the backends.
 var Names = []string{ncclengine.Name, shm.Name, ucc.Name}
 
+// MaxLocalRanks is the most ranks that a communicator may have on one machine.
+const MaxLocalRanks = shm.MaxRanks
+
 // Offer is what one rank brings to the choice.
 type Offer struct {
 	Forced  string // the backend that the user asks for, if any

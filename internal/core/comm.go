@@ -28,8 +28,12 @@ type Comm struct {
 	s         *state
 	stream    *cudart.Stream
 	algorithm engine.Algorithm
-	others    int // on a non-member, how many the members are
+	others    int   // on a non-member, how many the members are
+	refusal   error // what its calls return
 }
+
+// Nil stands in for the nil that a failed call returns in place of a communicator or a group.
+var Nil = &Comm{refusal: fault.Argument("comm: the communicator is nil or zero, want one from package group")}
 
 // Outside returns a non-member's view of a communicator of the given size.
 func Outside(size int) *Comm { return &Comm{others: size} }
@@ -288,10 +292,14 @@ func (c *Comm) Device() (int, bool) {
 func (c *Comm) Stream() *cudart.Stream { return c.stream }
 
 // WithStream returns a view whose calls wait for s.
-func (c *Comm) WithStream(s *cudart.Stream) *Comm { return &Comm{c.s, s, c.algorithm, c.others} }
+func (c *Comm) WithStream(s *cudart.Stream) *Comm {
+	return &Comm{c.s, s, c.algorithm, c.others, c.refusal}
+}
 
 // WithAlgorithm returns a view whose calls use a.
-func (c *Comm) WithAlgorithm(a engine.Algorithm) *Comm { return &Comm{c.s, c.stream, a, c.others} }
+func (c *Comm) WithAlgorithm(a engine.Algorithm) *Comm {
+	return &Comm{c.s, c.stream, a, c.others, c.refusal}
+}
 
 // Accelerator returns what SetAccelerator set, or nil.
 func (c *Comm) Accelerator() engine.Runner {

@@ -20,7 +20,7 @@ type extent struct {
 // Ops may run in any order, or at once, so the result would be undefined.
 func (r *request) checkOverlap() error {
 	r.extents = r.extents[:0]
-	for _, ops := range [...][]engine.Op{r.ops, r.fast, r.transfers, r.local} {
+	for _, ops := range [...][]engine.Op{r.ops, r.transfers, r.local} {
 		for i := range ops {
 			op := &ops[i]
 			written := op.Kind != engine.Broadcast || op.Peer != r.s.rank

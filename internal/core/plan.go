@@ -17,8 +17,7 @@ import (
 // plan is what a request's entries come to, once they are checked.
 type plan struct {
 	calls     []record    // one for each entry
-	ops       []engine.Op // collectives for the engine
-	fast      []engine.Op // collectives for the accelerator
+	ops       []engine.Op // collectives
 	bundles   []bundle    // coalesced calls
 	transfers []engine.Op
 	local     []engine.Op // transfers to and from this rank, in pairs
@@ -32,7 +31,7 @@ type plan struct {
 // reset lets go of the user's memory, and keeps the plan's own.
 func (p *plan) reset() {
 	p.releaseSegments()
-	p.calls, p.ops, p.fast, p.bundles = emptied(p.calls), emptied(p.ops), emptied(p.fast), emptied(p.bundles)
+	p.calls, p.ops, p.bundles = emptied(p.calls), emptied(p.ops), emptied(p.bundles)
 	p.transfers, p.local, p.devices = emptied(p.transfers), emptied(p.local), p.devices[:0]
 	p.mark, p.bytes = engine.Mark{}, 0
 }
@@ -152,8 +151,7 @@ func (r *request) add(e *Entry, call *record, algorithm engine.Algorithm) error 
 	if op.SendCounts != nil || op.RecvCounts != nil {
 		r.signCounts(op, call)
 	}
-	if !plain && s.accelerates(op) {
-		take(&r.fast, &r.ops)
+	if op.Accelerated = !plain && s.accelerates(op); op.Accelerated {
 		return nil
 	}
 	return r.route(op)
@@ -189,6 +187,11 @@ func (r *request) placeInSegments(op *engine.Op, call *record) {
 		fallthrough
 	case engine.Broadcast, engine.Reduce, engine.ReduceScatter, engine.AllToAll:
 		send = r.s.placeOf(op.Send)
+	}
+	// The same memory may also come as an ordinary slice. Engines look at the
+	// overlap, which the ranks would then not have agreed on.
+	if (op.Kind == engine.AllReduce || op.Kind == engine.AllGather) && send.segment != recv.segment && op.Send.Overlaps(op.Recv) {
+		send, recv = place{}, place{}
 	}
 	if send.segment == 0 {
 		op.Send = op.Send.Untagged()

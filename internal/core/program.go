@@ -17,6 +17,7 @@ type program struct {
 	steps []engine.Op // for a GPU, not yet run
 	group []engine.Op // the open group
 	later []engine.Op // copies that follow it
+	fast  []engine.Op // for the accelerator
 	lent  []view.View
 
 	probe   engine.Op // what the engine is asked about
@@ -30,9 +31,7 @@ const maxSteps = 512
 // lower runs the request's local copies, its collectives, and then on a GPU its
 // transfers. All that needs no staging goes in one group.
 func (p *program) lower(transfers []engine.Op) error {
-	for i := range p.local {
-		p.copy(p.local[i].Recv, p.local[i].Send)
-	}
+	p.copyLocal()
 	staged := p.mark.Flags&engine.Staged != 0
 	for i := range p.ops {
 		p.collective(&p.ops[i], staged)
@@ -43,27 +42,34 @@ func (p *program) lower(transfers []engine.Op) error {
 	}
 	if len(p.fast) > 0 {
 		p.endGroup()
-		p.accelerate(staged, len(transfers) == 0)
+		p.accelerate(len(transfers) == 0)
 	}
 	p.addTransfers(transfers)
 	p.endGroup()
 	return p.finish()
 }
 
-func (p *program) accelerate(staged, last bool) {
-	for i := 0; staged && i < len(p.fast); i++ {
-		p.stage(&p.fast[i])
+// copyLocal does this rank's transfers to itself.
+func (p *program) copyLocal() {
+	for i := range p.local {
+		p.copy(p.local[i].Recv, p.local[i].Send)
 	}
-	if !staged && p.flush() == nil {
+}
+
+func (p *program) accelerate(last bool) {
+	if p.flush() == nil {
 		p.events.final = last
 		p.err = p.s.accelerator.Run(p.request, p.fast)
 	}
+	p.fast = emptied(p.fast)
 }
 
 func (p *program) collective(op *engine.Op, staged bool) {
 	switch {
 	case op.Kind == engine.Barrier:
 		p.barrier()
+	case op.Accelerated && !staged:
+		p.fast = append(p.fast, *op)
 	case p.s.size == 1 && !p.s.onGPU():
 		p.copy(op.Recv, op.Send)
 	case staged:

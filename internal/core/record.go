@@ -57,6 +57,8 @@ func (c record) what() string {
 	switch {
 	case c.text != "":
 		return c.text
+	case c.name == 0:
+		return "no call"
 	case c.entries > 0:
 		return fmt.Sprintf("Batch(%d entries, %d bytes)", c.entries, c.bytes)
 	}

@@ -54,7 +54,7 @@ const maxSpare = 64
 // Do runs one entry, and returns when it is complete.
 func (c *Comm) Do(ctx context.Context, entries ...Entry) error {
 	if c.s == nil {
-		return nil
+		return c.refusal
 	}
 	r, err := c.admit(ctx, entries, blocking)
 	if err != nil {
@@ -196,7 +196,11 @@ func (r *request) finish(err error) error {
 		_ = r.await(t) // it only repeats that the communicator is broken
 	}
 	for i := range r.transfers {
+		// One may be queued behind another of the same request.
 		_ = r.await(&r.turns[i])
+		s.mu.Lock()
+		r.turns[i].pass()
+		s.mu.Unlock()
 	}
 	r.release(false)
 	return s.verdict()

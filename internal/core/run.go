@@ -61,8 +61,10 @@ func (r *request) runCollectives() error {
 	if err := r.await(&r.turn); err != nil {
 		return err
 	}
-	// A lone op takes its mark with it, which saves the ranks one wait.
-	if r.s.traits.Checks && len(r.calls) == 1 && len(r.ops) == 1 && r.mark.Flags == 0 && r.ops[0].Kind != engine.AllToAllV && r.s.size > 1 {
+	if r.goesAlone() {
+		if r.program.copyLocal(); r.program.err != nil {
+			return r.program.finish()
+		}
 		r.ops[0].Mark = r.mark
 		return r.afterAlone(r.s.engine.Run(r, r.ops))
 	}
@@ -70,6 +72,14 @@ func (r *request) runCollectives() error {
 		return err
 	}
 	return r.program.lower(nil)
+}
+
+// goesAlone reports whether the request's one collective takes its mark with it,
+// which saves the ranks a wait. Ranks with equal marks must answer alike, unless
+// one of them stages; so it may not depend on the request's transfers.
+func (r *request) goesAlone() bool {
+	return r.s.traits.Checks && r.s.size > 1 && len(r.ops) == 1 && len(r.bundles) == 0 &&
+		r.mark.Flags == 0 && r.ops[0].Kind != engine.AllToAllV && !r.ops[0].Accelerated
 }
 
 // afterAlone takes the result of a lone op, and stages it after all if another rank does.

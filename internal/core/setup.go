@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -56,7 +57,7 @@ func (c *Comm) Attend(ctx context.Context, what string, peer int, fn func(engine
 // Agree returns nil if local is nil on all ranks, and otherwise every rank's error.
 func (c *Comm) Agree(ctx context.Context, local error) error {
 	if c.s == nil {
-		return local
+		return cmp.Or(c.refusal, local)
 	}
 	var flags engine.Flags
 	if local != nil {

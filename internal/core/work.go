@@ -20,6 +20,9 @@ type Work struct {
 	event *cudart.Event // after all of it, while it is in progress
 }
 
+// NilWork stands in for the nil that a failed Start returns.
+var NilWork = &Work{err: fault.Argument("comm: the work is nil, want what a successful Start returned")}
+
 var finished = func() chan struct{} {
 	c := make(chan struct{})
 	close(c)
@@ -167,6 +170,9 @@ func (r *request) compareEnqueued() error {
 	return cmp.Or(err, <-transfers)
 }
 
+// perThreadStream is CU_STREAM_PER_THREAD, which names another stream on every thread.
+const perThreadStream = 2
+
 // checkEnqueue refuses an Enqueue that this communicator or stream cannot take.
 func (r *request) checkEnqueue() error {
 	s := r.s
@@ -175,6 +181,8 @@ func (r *request) checkEnqueue() error {
 		return fault.Unsupported("Enqueue: the backend is %s, want nccl; Start works on every backend", s.traits.Backend)
 	case r.stream == nil:
 		return fault.Argument("Enqueue: the stream is nil, want one (the default stream is cudart.BorrowStream(device, 0))")
+	case r.stream.Handle() == perThreadStream:
+		return fault.Argument("Enqueue: the stream is the per-thread default one, want one that other threads can name")
 	case r.stream.Device() != s.traits.Device:
 		return fault.Argument("Enqueue: the stream is on GPU %d, want this rank's GPU %d", r.stream.Device(), s.traits.Device)
 	case r.mark.Flags&engine.Staged != 0 && r.hasKind(engine.AllToAllV):

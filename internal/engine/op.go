@@ -80,6 +80,8 @@ type Op struct {
 	// Grouped puts the op in one group with the op before it. The ops of a
 	// group are independent and must progress together.
 	Grouped bool
+	// Accelerated is the core's note that the accelerator has taken the op.
+	Accelerated bool
 
 	Peer                   int // the root, or the other end of a transfer
 	Send, Recv             view.View

@@ -10,9 +10,6 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 )
 
-// perThreadStream is CU_STREAM_PER_THREAD, which names another stream on every thread.
-const perThreadStream = 2
-
 // Run puts the ops on the communicator's stream and waits for them, or leaves them on the caller's.
 func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 	if e.alive.Err() != nil {
@@ -46,9 +43,6 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 }
 
 func (e *Engine) enqueue(call engine.Call, ops []engine.Op, s *cudart.Stream) error {
-	if s.Handle() == perThreadStream {
-		return fault.Argument("the stream is the per-thread default one, want one that other threads can name")
-	}
 	capturing, err := s.Capturing()
 	if err != nil {
 		return err

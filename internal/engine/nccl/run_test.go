@@ -114,6 +114,7 @@ func TestBufferOnAnotherGPU(t *testing.T) {
 func TestPerThreadStream(t *testing.T) {
 	run(t, 1, func(r *rank) {
 		expectError(r.Enqueue(r.ctx, cudart.BorrowStream(r.device, 2), sumOf(upload[int32](r, 1))), comm.ErrArgument)
+		expectError(r.Err(), nil)
 	})
 }
 

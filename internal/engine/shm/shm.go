@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/heap"
 	"github.com/goccl/goccl/internal/view"
 )
@@ -23,6 +24,9 @@ import (
 const Name = "shm"
 
 const (
+	// MaxRanks bounds the arena, which grows with their square.
+	MaxRanks = 4096
+
 	stagingBytes = 1 << 20
 	// A bucket is packed, reduced and unpacked within the second-level cache.
 	bucketBytes = 128 << 10
@@ -48,6 +52,9 @@ type Engine struct {
 // Open makes the engine. All ranks of the communicator call it, on one machine.
 // maxBucket bounds the buckets of coalesced calls.
 func Open(s engine.Setup, maxBucket int) (*Engine, error) {
+	if s.Size() > MaxRanks {
+		return nil, s.Settle(fault.Argument("a communicator has %d ranks on one machine, want at most %d", s.Size(), MaxRanks))
+	}
 	a, err := shareArena(s)
 	if err != nil {
 		return nil, err
