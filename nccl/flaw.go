@@ -12,8 +12,7 @@ import (
 type flaw uint8
 
 const (
-	sound     flaw = iota
-	badTarget      // the communicator or the stream
+	badTarget flaw = iota // the communicator or the stream
 	badRank
 	badPart
 	badWhole
@@ -24,15 +23,6 @@ const (
 	badType
 	misaligned
 )
-
-// prepare is check, with its flaw as an error.
-func (o *operands) prepare(c *Comm, k *shape, part, whole *buffer.Buffer, op Op, rank int, s *cudart.Stream) error {
-	f := o.check(c, k, part, whole, op, rank, s)
-	if f == sound {
-		return nil
-	}
-	return o.explain(f, c, k, part, whole, op, rank, s)
-}
 
 func (o *operands) explain(f flaw, c *Comm, k *shape, part, whole *buffer.Buffer, op Op, rank int, s *cudart.Stream) error {
 	if f == badTarget {

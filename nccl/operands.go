@@ -45,52 +45,53 @@ func usable(b *buffer.Buffer, device int) bool {
 	return (ok && on == device || v.Size() == 0) && v.Err() == nil
 }
 
-// check fills o for a call of shape k, with rank as its root or peer.
-func (o *operands) check(c *Comm, k *shape, part, whole *buffer.Buffer, op Op, rank int, s *cudart.Stream) flaw {
+// prepare fills o for a call of shape k, with rank as its root or peer.
+func (o *operands) prepare(c *Comm, k *shape, part, whole *buffer.Buffer, op Op, rank int, s *cudart.Stream) error {
+	refused := func(f flaw) error { return o.explain(f, c, k, part, whole, op, rank, s) }
 	if c == nil || s == nil {
-		return badTarget
+		return refused(badTarget)
 	}
 	o.comm, o.stream = c.handle.Load(), s.Handle()
 	switch {
 	case o.comm == 0 || o.stream == cuda.Closed || s.Device() != c.device:
-		return badTarget
+		return refused(badTarget)
 	case uint(rank) >= uint(c.size):
-		return badRank
+		return refused(badRank)
 	}
 	p, w := &o.part, &o.whole
 	if *p = extentOf(view.View(*part)); !p.is(view.View(*part), c.device) && !usable(part, c.device) {
-		return badPart
+		return refused(badPart)
 	}
 	if whole != nil && (!k.rooted || c.rank == rank) {
 		blocks, mine := k.blocks(c)
 		switch *w = extentOf(view.View(*whole)); {
 		case !w.is(view.View(*whole), c.device) && !usable(whole, c.device):
-			return badWhole
+			return refused(badWhole)
 		case p.dtype != w.dtype && p.dtype != 0 && w.dtype != 0:
-			return typesDiffer
+			return refused(typesDiffer)
 		case w.bytes != blocks*p.bytes:
-			return badLength
+			return refused(badLength)
 		case p.addr < w.addr+uintptr(w.bytes) && w.addr < p.addr+uintptr(p.bytes) && (k.apart || p.addr != w.addr+uintptr(mine*p.bytes)):
-			return badOverlap
+			return refused(badOverlap)
 		}
 	}
 	// Data moves as bytes, unless every release has its type.
 	t, size := dataTypes[p.dtype], p.dtype.Size()
 	if o.count, o.code = uint64(p.bytes), raw.Uint8; t.since == oldest {
-		o.count, o.code = o.count>>bits.TrailingZeros(uint(size)), t.code
+		o.count, o.code = o.count>>(bits.TrailingZeros8(uint8(size))&7), t.code
 	}
 	switch {
 	case !k.reduces:
-		return sound
+		return nil
 	case (op < Sum || op > Avg) && (size == 0 || c.scaled[op] != p.dtype):
-		return badOp
+		return refused(badOp)
 	case size == 0 && p.bytes == 0: // the zero Buffer
-		return sound
-	case !c.CanReduce(p.dtype):
-		return badType
+		return nil
+	case t.since != oldest && !c.CanReduce(p.dtype):
+		return refused(badType)
 	case (p.addr|w.addr)&uintptr(size-1) != 0:
-		return misaligned
+		return refused(misaligned)
 	}
 	o.code = t.code
-	return sound
+	return nil
 }

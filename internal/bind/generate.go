@@ -151,7 +151,8 @@ func (m *model) writeShim(t *text, f function) {
 		const swap = "swap_capture_mode((scope *)context, &mode);"
 		call = fmt.Sprintf("int32_t mode = %d;\n\t%s\n\t%s\n\t%[2]s", CaptureRelaxed, swap, call)
 	}
-	t.line(`static int64_t call_%s(%s) {
+	// Without the attribute, gcc folds shims that are alike into one, which it then does not inline.
+	t.line(`static inline __attribute__((always_inline)) int64_t call_%s(%s) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;

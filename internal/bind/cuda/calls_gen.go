@@ -115,7 +115,7 @@ static int32_t call_cuCtxGetCurrent(uintptr_t fn, char * a0) {
 	return ((int32_t (*)(void *))fn)(a0);
 }
 
-static int64_t call_cuCtxSynchronize(uintptr_t fn, uintptr_t context) {
+static inline __attribute__((always_inline)) int64_t call_cuCtxSynchronize(uintptr_t fn, uintptr_t context) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -124,7 +124,7 @@ static int64_t call_cuCtxSynchronize(uintptr_t fn, uintptr_t context) {
 	return status;
 }
 
-static int64_t call_cuCtxEnablePeerAccess(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuCtxEnablePeerAccess(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -133,7 +133,7 @@ static int64_t call_cuCtxEnablePeerAccess(uintptr_t fn, uintptr_t context, uintp
 	return status;
 }
 
-static int64_t call_cuCtxDisablePeerAccess(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuCtxDisablePeerAccess(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -144,7 +144,7 @@ static int64_t call_cuCtxDisablePeerAccess(uintptr_t fn, uintptr_t context, uint
 
 #cgo noescape call_cuCtxGetStreamPriorityRange
 #cgo nocallback call_cuCtxGetStreamPriorityRange
-static int64_t call_cuCtxGetStreamPriorityRange(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
+static inline __attribute__((always_inline)) int64_t call_cuCtxGetStreamPriorityRange(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -155,7 +155,7 @@ static int64_t call_cuCtxGetStreamPriorityRange(uintptr_t fn, uintptr_t context,
 
 #cgo noescape call_cuStreamCreateWithPriority
 #cgo nocallback call_cuStreamCreateWithPriority
-static int64_t call_cuStreamCreateWithPriority(uintptr_t fn, uintptr_t context, char * a0, uint32_t a1, int32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamCreateWithPriority(uintptr_t fn, uintptr_t context, char * a0, uint32_t a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -164,7 +164,7 @@ static int64_t call_cuStreamCreateWithPriority(uintptr_t fn, uintptr_t context, 
 	return status;
 }
 
-static int64_t call_cuStreamDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -173,7 +173,7 @@ static int64_t call_cuStreamDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_
 	return status;
 }
 
-static int64_t call_cuStreamQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -185,7 +185,7 @@ static int64_t call_cuStreamQuery(uintptr_t fn, uintptr_t context, uintptr_t a0)
 	return status;
 }
 
-static int64_t call_cuStreamWaitEvent(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamWaitEvent(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -196,7 +196,7 @@ static int64_t call_cuStreamWaitEvent(uintptr_t fn, uintptr_t context, uintptr_t
 
 #cgo noescape call_cuStreamGetPriority
 #cgo nocallback call_cuStreamGetPriority
-static int64_t call_cuStreamGetPriority(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamGetPriority(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -207,7 +207,7 @@ static int64_t call_cuStreamGetPriority(uintptr_t fn, uintptr_t context, uintptr
 
 #cgo noescape call_cuStreamIsCapturing
 #cgo nocallback call_cuStreamIsCapturing
-static int64_t call_cuStreamIsCapturing(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamIsCapturing(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -222,7 +222,7 @@ static int32_t call_cuThreadExchangeStreamCaptureMode(uintptr_t fn, char * a0) {
 	return ((int32_t (*)(void *))fn)(a0);
 }
 
-static int64_t call_cuStreamBeginCapture_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamBeginCapture_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -233,7 +233,7 @@ static int64_t call_cuStreamBeginCapture_v2(uintptr_t fn, uintptr_t context, uin
 
 #cgo noescape call_cuStreamEndCapture
 #cgo nocallback call_cuStreamEndCapture
-static int64_t call_cuStreamEndCapture(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamEndCapture(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -244,7 +244,7 @@ static int64_t call_cuStreamEndCapture(uintptr_t fn, uintptr_t context, uintptr_
 
 #cgo noescape call_cuGraphInstantiateWithFlags
 #cgo nocallback call_cuGraphInstantiateWithFlags
-static int64_t call_cuGraphInstantiateWithFlags(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uint64_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuGraphInstantiateWithFlags(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uint64_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -253,7 +253,7 @@ static int64_t call_cuGraphInstantiateWithFlags(uintptr_t fn, uintptr_t context,
 	return status;
 }
 
-static int64_t call_cuGraphLaunch(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuGraphLaunch(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -262,7 +262,7 @@ static int64_t call_cuGraphLaunch(uintptr_t fn, uintptr_t context, uintptr_t a0,
 	return status;
 }
 
-static int64_t call_cuGraphExecDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuGraphExecDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -271,7 +271,7 @@ static int64_t call_cuGraphExecDestroy(uintptr_t fn, uintptr_t context, uintptr_
 	return status;
 }
 
-static int64_t call_cuGraphDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuGraphDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -280,7 +280,7 @@ static int64_t call_cuGraphDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0
 	return status;
 }
 
-static int64_t call_cuStreamWriteValue32_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamWriteValue32_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -289,7 +289,7 @@ static int64_t call_cuStreamWriteValue32_v2(uintptr_t fn, uintptr_t context, uin
 	return status;
 }
 
-static int64_t call_cuStreamWriteValue64_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamWriteValue64_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -298,7 +298,7 @@ static int64_t call_cuStreamWriteValue64_v2(uintptr_t fn, uintptr_t context, uin
 	return status;
 }
 
-static int64_t call_cuStreamWaitValue32_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamWaitValue32_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint32_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -307,7 +307,7 @@ static int64_t call_cuStreamWaitValue32_v2(uintptr_t fn, uintptr_t context, uint
 	return status;
 }
 
-static int64_t call_cuStreamWaitValue64_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuStreamWaitValue64_v2(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uint32_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -318,7 +318,7 @@ static int64_t call_cuStreamWaitValue64_v2(uintptr_t fn, uintptr_t context, uint
 
 #cgo noescape call_cuEventCreate
 #cgo nocallback call_cuEventCreate
-static int64_t call_cuEventCreate(uintptr_t fn, uintptr_t context, char * a0, uint32_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuEventCreate(uintptr_t fn, uintptr_t context, char * a0, uint32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -327,7 +327,7 @@ static int64_t call_cuEventCreate(uintptr_t fn, uintptr_t context, char * a0, ui
 	return status;
 }
 
-static int64_t call_cuEventDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuEventDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -336,7 +336,7 @@ static int64_t call_cuEventDestroy_v2(uintptr_t fn, uintptr_t context, uintptr_t
 	return status;
 }
 
-static int64_t call_cuEventRecord(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuEventRecord(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -345,7 +345,7 @@ static int64_t call_cuEventRecord(uintptr_t fn, uintptr_t context, uintptr_t a0,
 	return status;
 }
 
-static int64_t call_cuEventQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuEventQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -359,7 +359,7 @@ static int64_t call_cuEventQuery(uintptr_t fn, uintptr_t context, uintptr_t a0) 
 
 #cgo noescape call_cuEventElapsedTime
 #cgo nocallback call_cuEventElapsedTime
-static int64_t call_cuEventElapsedTime(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uintptr_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuEventElapsedTime(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -370,7 +370,7 @@ static int64_t call_cuEventElapsedTime(uintptr_t fn, uintptr_t context, char * a
 
 #cgo noescape call_cuMemAlloc_v2
 #cgo nocallback call_cuMemAlloc_v2
-static int64_t call_cuMemAlloc_v2(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuMemAlloc_v2(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -382,7 +382,7 @@ static int64_t call_cuMemAlloc_v2(uintptr_t fn, uintptr_t context, char * a0, ui
 	return status;
 }
 
-static int64_t call_cuMemFree_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuMemFree_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -396,7 +396,7 @@ static int64_t call_cuMemFree_v2(uintptr_t fn, uintptr_t context, uintptr_t a0) 
 
 #cgo noescape call_cuMemAllocAsync
 #cgo nocallback call_cuMemAllocAsync
-static int64_t call_cuMemAllocAsync(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uintptr_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuMemAllocAsync(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -405,7 +405,7 @@ static int64_t call_cuMemAllocAsync(uintptr_t fn, uintptr_t context, char * a0, 
 	return status;
 }
 
-static int64_t call_cuMemFreeAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuMemFreeAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -416,7 +416,7 @@ static int64_t call_cuMemFreeAsync(uintptr_t fn, uintptr_t context, uintptr_t a0
 
 #cgo noescape call_cuMemGetInfo_v2
 #cgo nocallback call_cuMemGetInfo_v2
-static int64_t call_cuMemGetInfo_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
+static inline __attribute__((always_inline)) int64_t call_cuMemGetInfo_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -427,7 +427,7 @@ static int64_t call_cuMemGetInfo_v2(uintptr_t fn, uintptr_t context, char * a0, 
 
 #cgo noescape call_cuMemGetAddressRange_v2
 #cgo nocallback call_cuMemGetAddressRange_v2
-static int64_t call_cuMemGetAddressRange_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1, uintptr_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuMemGetAddressRange_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -438,7 +438,7 @@ static int64_t call_cuMemGetAddressRange_v2(uintptr_t fn, uintptr_t context, cha
 
 #cgo noescape call_cuMemHostAlloc
 #cgo nocallback call_cuMemHostAlloc
-static int64_t call_cuMemHostAlloc(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uint32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuMemHostAlloc(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -450,7 +450,7 @@ static int64_t call_cuMemHostAlloc(uintptr_t fn, uintptr_t context, char * a0, u
 	return status;
 }
 
-static int64_t call_cuMemFreeHost(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuMemFreeHost(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -464,7 +464,7 @@ static int64_t call_cuMemFreeHost(uintptr_t fn, uintptr_t context, uintptr_t a0)
 
 #cgo noescape call_cuMemHostGetDevicePointer_v2
 #cgo nocallback call_cuMemHostGetDevicePointer_v2
-static int64_t call_cuMemHostGetDevicePointer_v2(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uint32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuMemHostGetDevicePointer_v2(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -475,7 +475,7 @@ static int64_t call_cuMemHostGetDevicePointer_v2(uintptr_t fn, uintptr_t context
 
 #cgo noescape call_cuPointerGetAttribute
 #cgo nocallback call_cuPointerGetAttribute
-static int64_t call_cuPointerGetAttribute(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, uintptr_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuPointerGetAttribute(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -484,7 +484,7 @@ static int64_t call_cuPointerGetAttribute(uintptr_t fn, uintptr_t context, char 
 	return status;
 }
 
-static int64_t call_cuMemcpyAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uintptr_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMemcpyAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -493,7 +493,7 @@ static int64_t call_cuMemcpyAsync(uintptr_t fn, uintptr_t context, uintptr_t a0,
 	return status;
 }
 
-static int64_t call_cuMemcpyPeerAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uintptr_t a2, uintptr_t a3, uint64_t a4, uintptr_t a5) {
+static inline __attribute__((always_inline)) int64_t call_cuMemcpyPeerAsync(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uintptr_t a2, uintptr_t a3, uint64_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -502,7 +502,7 @@ static int64_t call_cuMemcpyPeerAsync(uintptr_t fn, uintptr_t context, uintptr_t
 	return status;
 }
 
-static int64_t call_cuMemsetD8Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint8_t a1, uint64_t a2, uintptr_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMemsetD8Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint8_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -511,7 +511,7 @@ static int64_t call_cuMemsetD8Async(uintptr_t fn, uintptr_t context, uintptr_t a
 	return status;
 }
 
-static int64_t call_cuMemsetD16Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint16_t a1, uint64_t a2, uintptr_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMemsetD16Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint16_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -520,7 +520,7 @@ static int64_t call_cuMemsetD16Async(uintptr_t fn, uintptr_t context, uintptr_t 
 	return status;
 }
 
-static int64_t call_cuMemsetD32Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1, uint64_t a2, uintptr_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMemsetD32Async(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1, uint64_t a2, uintptr_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -531,7 +531,7 @@ static int64_t call_cuMemsetD32Async(uintptr_t fn, uintptr_t context, uintptr_t 
 
 #cgo noescape call_cuIpcGetMemHandle
 #cgo nocallback call_cuIpcGetMemHandle
-static int64_t call_cuIpcGetMemHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuIpcGetMemHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -542,7 +542,7 @@ static int64_t call_cuIpcGetMemHandle(uintptr_t fn, uintptr_t context, char * a0
 
 #cgo noescape call_cuIpcOpenMemHandle_v2
 #cgo nocallback call_cuIpcOpenMemHandle_v2
-static int64_t call_cuIpcOpenMemHandle_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1, uint32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuIpcOpenMemHandle_v2(uintptr_t fn, uintptr_t context, char * a0, char * a1, uint32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -551,7 +551,7 @@ static int64_t call_cuIpcOpenMemHandle_v2(uintptr_t fn, uintptr_t context, char 
 	return status;
 }
 
-static int64_t call_cuIpcCloseMemHandle(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuIpcCloseMemHandle(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -562,7 +562,7 @@ static int64_t call_cuIpcCloseMemHandle(uintptr_t fn, uintptr_t context, uintptr
 
 #cgo noescape call_cuIpcGetEventHandle
 #cgo nocallback call_cuIpcGetEventHandle
-static int64_t call_cuIpcGetEventHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuIpcGetEventHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -573,7 +573,7 @@ static int64_t call_cuIpcGetEventHandle(uintptr_t fn, uintptr_t context, char * 
 
 #cgo noescape call_cuIpcOpenEventHandle
 #cgo nocallback call_cuIpcOpenEventHandle
-static int64_t call_cuIpcOpenEventHandle(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
+static inline __attribute__((always_inline)) int64_t call_cuIpcOpenEventHandle(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -584,7 +584,7 @@ static int64_t call_cuIpcOpenEventHandle(uintptr_t fn, uintptr_t context, char *
 
 #cgo noescape call_cuMemGetAllocationGranularity
 #cgo nocallback call_cuMemGetAllocationGranularity
-static int64_t call_cuMemGetAllocationGranularity(uintptr_t fn, uintptr_t context, char * a0, char * a1, int32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuMemGetAllocationGranularity(uintptr_t fn, uintptr_t context, char * a0, char * a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -595,7 +595,7 @@ static int64_t call_cuMemGetAllocationGranularity(uintptr_t fn, uintptr_t contex
 
 #cgo noescape call_cuMemCreate
 #cgo nocallback call_cuMemCreate
-static int64_t call_cuMemCreate(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, char * a2, uint64_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMemCreate(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, char * a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -604,7 +604,7 @@ static int64_t call_cuMemCreate(uintptr_t fn, uintptr_t context, char * a0, uint
 	return status;
 }
 
-static int64_t call_cuMemRelease(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuMemRelease(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -615,7 +615,7 @@ static int64_t call_cuMemRelease(uintptr_t fn, uintptr_t context, uintptr_t a0) 
 
 #cgo noescape call_cuMemAddressReserve
 #cgo nocallback call_cuMemAddressReserve
-static int64_t call_cuMemAddressReserve(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
+static inline __attribute__((always_inline)) int64_t call_cuMemAddressReserve(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -624,7 +624,7 @@ static int64_t call_cuMemAddressReserve(uintptr_t fn, uintptr_t context, char * 
 	return status;
 }
 
-static int64_t call_cuMemAddressFree(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuMemAddressFree(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -633,7 +633,7 @@ static int64_t call_cuMemAddressFree(uintptr_t fn, uintptr_t context, uintptr_t 
 	return status;
 }
 
-static int64_t call_cuMemMap(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
+static inline __attribute__((always_inline)) int64_t call_cuMemMap(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, uint64_t a2, uintptr_t a3, uint64_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -642,7 +642,7 @@ static int64_t call_cuMemMap(uintptr_t fn, uintptr_t context, uintptr_t a0, uint
 	return status;
 }
 
-static int64_t call_cuMemUnmap(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuMemUnmap(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -653,7 +653,7 @@ static int64_t call_cuMemUnmap(uintptr_t fn, uintptr_t context, uintptr_t a0, ui
 
 #cgo noescape call_cuMemSetAccess
 #cgo nocallback call_cuMemSetAccess
-static int64_t call_cuMemSetAccess(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, char * a2, uint64_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMemSetAccess(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, char * a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -664,7 +664,7 @@ static int64_t call_cuMemSetAccess(uintptr_t fn, uintptr_t context, uintptr_t a0
 
 #cgo noescape call_cuMemExportToShareableHandle
 #cgo nocallback call_cuMemExportToShareableHandle
-static int64_t call_cuMemExportToShareableHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMemExportToShareableHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -675,7 +675,7 @@ static int64_t call_cuMemExportToShareableHandle(uintptr_t fn, uintptr_t context
 
 #cgo noescape call_cuMemImportFromShareableHandle
 #cgo nocallback call_cuMemImportFromShareableHandle
-static int64_t call_cuMemImportFromShareableHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuMemImportFromShareableHandle(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -686,7 +686,7 @@ static int64_t call_cuMemImportFromShareableHandle(uintptr_t fn, uintptr_t conte
 
 #cgo noescape call_cuMulticastGetGranularity
 #cgo nocallback call_cuMulticastGetGranularity
-static int64_t call_cuMulticastGetGranularity(uintptr_t fn, uintptr_t context, char * a0, char * a1, int32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuMulticastGetGranularity(uintptr_t fn, uintptr_t context, char * a0, char * a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -697,7 +697,7 @@ static int64_t call_cuMulticastGetGranularity(uintptr_t fn, uintptr_t context, c
 
 #cgo noescape call_cuMulticastCreate
 #cgo nocallback call_cuMulticastCreate
-static int64_t call_cuMulticastCreate(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
+static inline __attribute__((always_inline)) int64_t call_cuMulticastCreate(uintptr_t fn, uintptr_t context, char * a0, char * a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -706,7 +706,7 @@ static int64_t call_cuMulticastCreate(uintptr_t fn, uintptr_t context, char * a0
 	return status;
 }
 
-static int64_t call_cuMulticastAddDevice(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
+static inline __attribute__((always_inline)) int64_t call_cuMulticastAddDevice(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -715,7 +715,7 @@ static int64_t call_cuMulticastAddDevice(uintptr_t fn, uintptr_t context, uintpt
 	return status;
 }
 
-static int64_t call_cuMulticastBindMem(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, uintptr_t a2, uint64_t a3, uint64_t a4, uint64_t a5) {
+static inline __attribute__((always_inline)) int64_t call_cuMulticastBindMem(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, uintptr_t a2, uint64_t a3, uint64_t a4, uint64_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -724,7 +724,7 @@ static int64_t call_cuMulticastBindMem(uintptr_t fn, uintptr_t context, uintptr_
 	return status;
 }
 
-static int64_t call_cuMulticastUnbind(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, uint64_t a2, uint64_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuMulticastUnbind(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, uint64_t a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -735,7 +735,7 @@ static int64_t call_cuMulticastUnbind(uintptr_t fn, uintptr_t context, uintptr_t
 
 #cgo noescape call_cuModuleLoadDataEx
 #cgo nocallback call_cuModuleLoadDataEx
-static int64_t call_cuModuleLoadDataEx(uintptr_t fn, uintptr_t context, char * a0, char * a1, uint32_t a2, char * a3, char * a4) {
+static inline __attribute__((always_inline)) int64_t call_cuModuleLoadDataEx(uintptr_t fn, uintptr_t context, char * a0, char * a1, uint32_t a2, char * a3, char * a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -744,7 +744,7 @@ static int64_t call_cuModuleLoadDataEx(uintptr_t fn, uintptr_t context, char * a
 	return status;
 }
 
-static int64_t call_cuModuleUnload(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_cuModuleUnload(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -755,7 +755,7 @@ static int64_t call_cuModuleUnload(uintptr_t fn, uintptr_t context, uintptr_t a0
 
 #cgo noescape call_cuModuleGetFunction
 #cgo nocallback call_cuModuleGetFunction
-static int64_t call_cuModuleGetFunction(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, char * a2) {
+static inline __attribute__((always_inline)) int64_t call_cuModuleGetFunction(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, char * a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -766,7 +766,7 @@ static int64_t call_cuModuleGetFunction(uintptr_t fn, uintptr_t context, char * 
 
 #cgo noescape call_cuFuncGetParamInfo
 #cgo nocallback call_cuFuncGetParamInfo
-static int64_t call_cuFuncGetParamInfo(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, char * a2, char * a3) {
+static inline __attribute__((always_inline)) int64_t call_cuFuncGetParamInfo(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, char * a2, char * a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -777,7 +777,7 @@ static int64_t call_cuFuncGetParamInfo(uintptr_t fn, uintptr_t context, uintptr_
 
 #cgo noescape call_cuFuncGetAttribute
 #cgo nocallback call_cuFuncGetAttribute
-static int64_t call_cuFuncGetAttribute(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, uintptr_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuFuncGetAttribute(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, uintptr_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -786,7 +786,7 @@ static int64_t call_cuFuncGetAttribute(uintptr_t fn, uintptr_t context, char * a
 	return status;
 }
 
-static int64_t call_cuFuncSetAttribute(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, int32_t a2) {
+static inline __attribute__((always_inline)) int64_t call_cuFuncSetAttribute(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, int32_t a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -797,7 +797,7 @@ static int64_t call_cuFuncSetAttribute(uintptr_t fn, uintptr_t context, uintptr_
 
 #cgo noescape call_cuOccupancyMaxActiveBlocksPerMultiprocessor
 #cgo nocallback call_cuOccupancyMaxActiveBlocksPerMultiprocessor
-static int64_t call_cuOccupancyMaxActiveBlocksPerMultiprocessor(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
+static inline __attribute__((always_inline)) int64_t call_cuOccupancyMaxActiveBlocksPerMultiprocessor(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, uint64_t a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -808,7 +808,7 @@ static int64_t call_cuOccupancyMaxActiveBlocksPerMultiprocessor(uintptr_t fn, ui
 
 #cgo noescape call_cuLaunchKernel
 #cgo nocallback call_cuLaunchKernel
-static int64_t call_cuLaunchKernel(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t a4, uint32_t a5, uint32_t a6, uint32_t a7, uintptr_t a8, char * a9, char * a10) {
+static inline __attribute__((always_inline)) int64_t call_cuLaunchKernel(uintptr_t fn, uintptr_t context, uintptr_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t a4, uint32_t a5, uint32_t a6, uint32_t a7, uintptr_t a8, char * a9, char * a10) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;

@@ -53,7 +53,7 @@ static int32_t call_ncclGroupEnd(uintptr_t fn) {
 
 #cgo noescape call_ncclCommInitRankConfig
 #cgo nocallback call_ncclCommInitRankConfig
-static int64_t call_ncclCommInitRankConfig(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, char * a2, int32_t a3, char * a4) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommInitRankConfig(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, char * a2, int32_t a3, char * a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -64,7 +64,7 @@ static int64_t call_ncclCommInitRankConfig(uintptr_t fn, uintptr_t context, char
 
 #cgo noescape call_ncclCommInitAll
 #cgo nocallback call_ncclCommInitAll
-static int64_t call_ncclCommInitAll(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, char * a2) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommInitAll(uintptr_t fn, uintptr_t context, char * a0, int32_t a1, char * a2) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -75,7 +75,7 @@ static int64_t call_ncclCommInitAll(uintptr_t fn, uintptr_t context, char * a0, 
 
 #cgo noescape call_ncclCommSplit
 #cgo nocallback call_ncclCommSplit
-static int64_t call_ncclCommSplit(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, int32_t a2, char * a3, char * a4) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommSplit(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1, int32_t a2, char * a3, char * a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -86,7 +86,7 @@ static int64_t call_ncclCommSplit(uintptr_t fn, uintptr_t context, uintptr_t a0,
 
 #cgo noescape call_ncclCommShrink
 #cgo nocallback call_ncclCommShrink
-static int64_t call_ncclCommShrink(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1, int32_t a2, char * a3, char * a4, int32_t a5) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommShrink(uintptr_t fn, uintptr_t context, uintptr_t a0, char * a1, int32_t a2, char * a3, char * a4, int32_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -95,7 +95,7 @@ static int64_t call_ncclCommShrink(uintptr_t fn, uintptr_t context, uintptr_t a0
 	return status;
 }
 
-static int64_t call_ncclCommRevoke(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommRevoke(uintptr_t fn, uintptr_t context, uintptr_t a0, int32_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -104,7 +104,7 @@ static int64_t call_ncclCommRevoke(uintptr_t fn, uintptr_t context, uintptr_t a0
 	return status;
 }
 
-static int64_t call_ncclCommFinalize(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommFinalize(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -113,7 +113,7 @@ static int64_t call_ncclCommFinalize(uintptr_t fn, uintptr_t context, uintptr_t 
 	return status;
 }
 
-static int64_t call_ncclCommDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommDestroy(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -122,7 +122,7 @@ static int64_t call_ncclCommDestroy(uintptr_t fn, uintptr_t context, uintptr_t a
 	return status;
 }
 
-static int64_t call_ncclCommAbort(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommAbort(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -149,7 +149,7 @@ static int32_t call_ncclCommUserRank(uintptr_t fn, uintptr_t a0, char * a1) {
 	return ((int32_t (*)(uintptr_t, void *))fn)(a0, a1);
 }
 
-static int64_t call_ncclAllReduce(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static inline __attribute__((always_inline)) int64_t call_ncclAllReduce(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -158,7 +158,7 @@ static int64_t call_ncclAllReduce(uintptr_t fn, uintptr_t context, uintptr_t a0,
 	return status;
 }
 
-static int64_t call_ncclReduce(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, int32_t a5, uintptr_t a6, uintptr_t a7) {
+static inline __attribute__((always_inline)) int64_t call_ncclReduce(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, int32_t a5, uintptr_t a6, uintptr_t a7) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -167,7 +167,7 @@ static int64_t call_ncclReduce(uintptr_t fn, uintptr_t context, uintptr_t a0, ui
 	return status;
 }
 
-static int64_t call_ncclReduceScatter(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static inline __attribute__((always_inline)) int64_t call_ncclReduceScatter(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -176,7 +176,7 @@ static int64_t call_ncclReduceScatter(uintptr_t fn, uintptr_t context, uintptr_t
 	return status;
 }
 
-static int64_t call_ncclBroadcast(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static inline __attribute__((always_inline)) int64_t call_ncclBroadcast(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -185,7 +185,7 @@ static int64_t call_ncclBroadcast(uintptr_t fn, uintptr_t context, uintptr_t a0,
 	return status;
 }
 
-static int64_t call_ncclAllGather(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static inline __attribute__((always_inline)) int64_t call_ncclAllGather(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -194,7 +194,7 @@ static int64_t call_ncclAllGather(uintptr_t fn, uintptr_t context, uintptr_t a0,
 	return status;
 }
 
-static int64_t call_ncclAlltoAll(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static inline __attribute__((always_inline)) int64_t call_ncclAlltoAll(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -203,7 +203,7 @@ static int64_t call_ncclAlltoAll(uintptr_t fn, uintptr_t context, uintptr_t a0, 
 	return status;
 }
 
-static int64_t call_ncclGather(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static inline __attribute__((always_inline)) int64_t call_ncclGather(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -212,7 +212,7 @@ static int64_t call_ncclGather(uintptr_t fn, uintptr_t context, uintptr_t a0, ui
 	return status;
 }
 
-static int64_t call_ncclScatter(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
+static inline __attribute__((always_inline)) int64_t call_ncclScatter(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, int32_t a3, int32_t a4, uintptr_t a5, uintptr_t a6) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -221,7 +221,7 @@ static int64_t call_ncclScatter(uintptr_t fn, uintptr_t context, uintptr_t a0, u
 	return status;
 }
 
-static int64_t call_ncclSend(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static inline __attribute__((always_inline)) int64_t call_ncclSend(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -230,7 +230,7 @@ static int64_t call_ncclSend(uintptr_t fn, uintptr_t context, uintptr_t a0, uint
 	return status;
 }
 
-static int64_t call_ncclRecv(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
+static inline __attribute__((always_inline)) int64_t call_ncclRecv(uintptr_t fn, uintptr_t context, uintptr_t a0, uint64_t a1, int32_t a2, int32_t a3, uintptr_t a4, uintptr_t a5) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -241,7 +241,7 @@ static int64_t call_ncclRecv(uintptr_t fn, uintptr_t context, uintptr_t a0, uint
 
 #cgo noescape call_ncclRedOpCreatePreMulSum
 #cgo nocallback call_ncclRedOpCreatePreMulSum
-static int64_t call_ncclRedOpCreatePreMulSum(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, int32_t a3, uintptr_t a4) {
+static inline __attribute__((always_inline)) int64_t call_ncclRedOpCreatePreMulSum(uintptr_t fn, uintptr_t context, char * a0, uintptr_t a1, int32_t a2, int32_t a3, uintptr_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -250,7 +250,7 @@ static int64_t call_ncclRedOpCreatePreMulSum(uintptr_t fn, uintptr_t context, ch
 	return status;
 }
 
-static int64_t call_ncclRedOpDestroy(uintptr_t fn, uintptr_t context, int32_t a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_ncclRedOpDestroy(uintptr_t fn, uintptr_t context, int32_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -261,7 +261,7 @@ static int64_t call_ncclRedOpDestroy(uintptr_t fn, uintptr_t context, int32_t a0
 
 #cgo noescape call_ncclMemAlloc
 #cgo nocallback call_ncclMemAlloc
-static int64_t call_ncclMemAlloc(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1) {
+static inline __attribute__((always_inline)) int64_t call_ncclMemAlloc(uintptr_t fn, uintptr_t context, char * a0, uint64_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -270,7 +270,7 @@ static int64_t call_ncclMemAlloc(uintptr_t fn, uintptr_t context, char * a0, uin
 	return status;
 }
 
-static int64_t call_ncclMemFree(uintptr_t fn, uintptr_t context, uintptr_t a0) {
+static inline __attribute__((always_inline)) int64_t call_ncclMemFree(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -281,7 +281,7 @@ static int64_t call_ncclMemFree(uintptr_t fn, uintptr_t context, uintptr_t a0) {
 
 #cgo noescape call_ncclCommRegister
 #cgo nocallback call_ncclCommRegister
-static int64_t call_ncclCommRegister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommRegister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -290,7 +290,7 @@ static int64_t call_ncclCommRegister(uintptr_t fn, uintptr_t context, uintptr_t 
 	return status;
 }
 
-static int64_t call_ncclCommDeregister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommDeregister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -301,7 +301,7 @@ static int64_t call_ncclCommDeregister(uintptr_t fn, uintptr_t context, uintptr_
 
 #cgo noescape call_ncclCommWindowRegister
 #cgo nocallback call_ncclCommWindowRegister
-static int64_t call_ncclCommWindowRegister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3, int32_t a4) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommWindowRegister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1, uint64_t a2, char * a3, int32_t a4) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
@@ -310,7 +310,7 @@ static int64_t call_ncclCommWindowRegister(uintptr_t fn, uintptr_t context, uint
 	return status;
 }
 
-static int64_t call_ncclCommWindowDeregister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
+static inline __attribute__((always_inline)) int64_t call_ncclCommWindowDeregister(uintptr_t fn, uintptr_t context, uintptr_t a0, uintptr_t a1) {
 	uintptr_t outer = 0;
 	int64_t status = enter((scope *)context, &outer);
 	if (status) return status << 32;
