@@ -95,7 +95,7 @@ SCENARIO(a_graph_replays_forked_work_and_its_own_allocations, "patient") {
 }
 
 SCENARIO(a_capture_refuses_what_would_escape_it, "plain") {
-  use(0);
+  CUcontext context = use(0);
   CUstream stream = new_stream(0), side = new_stream();
   CUevent outside = new_event(), inside = new_event();
   CUdeviceptr word = device_words(1), unused;
@@ -108,6 +108,8 @@ SCENARIO(a_capture_refuses_what_would_escape_it, "plain") {
     EQ(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   };
   spoils(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] { return cuStreamQuery(stream); });
+  spoils(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+         [&] { return cuMemcpyPeerAsync(word, context, word + 2, context, 2, stream); });
   spoils(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, [&] { return cuStreamWaitEvent(stream, outside, 0); });
   spoils(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, [&] { return cuMemsetD8Async(word, 0, 1, nullptr); });
   spoils(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&] {
