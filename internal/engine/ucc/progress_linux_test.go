@@ -23,8 +23,12 @@ import (
 )
 
 func TestConformanceOnOneMachine(t *testing.T) {
-	for _, ranks := range []int{1, 5} {
-		job := testjob.Job{Ranks: ranks, Arg: conformance.Config{Scale: conformance.Minimal}.Arg()}
+	sizes, scale := []int{1, 5}, conformance.Minimal
+	if os.Getenv("GOCCL_TEST_LONG") == "1" {
+		sizes, scale = append(sizes, 6, 8), conformance.Reduced
+	}
+	for _, ranks := range sizes {
+		job := testjob.Job{Ranks: ranks, Arg: conformance.Config{Scale: scale}.Arg(), Deadline: 10 * time.Minute}
 		t.Run(fmt.Sprint(ranks), func(t *testing.T) { testjob.Run(t, conformance.Func, onUCC(t, job)) })
 	}
 }
