@@ -97,23 +97,23 @@ func (c *checker) startSimulator(devices int) (*gpusim.Sim, error) {
 	return sim, nil
 }
 
-// plan goes from the bottom layer up, so that the first failure is the telling one.
+// plan puts the short steps first, so that the suites get whatever time those
+// leave. The suites go from the bottom layer up.
 func (c *checker) plan() (steps []*step) {
-	suites := slices.Clone(c.kit.Suites)
-	layers := []string{"cudart", "nccl", "internal/kernel", "internal/engine/nccl"}
-	slices.SortStableFunc(suites, func(a, b suite) int {
-		return placeIn(layers, a.Package) - placeIn(layers, b.Package)
-	})
-	for _, s := range suites {
-		steps = append(steps, c.suiteStep(s))
-	}
-	if c.sharesGPU() {
-		steps = append(steps, c.sharedConformance())
-	}
 	for _, e := range c.kit.Examples {
 		steps = append(steps, c.exampleStep(e))
 	}
-	return append(steps, c.benchSteps()...)
+	steps = append(steps, c.benchSteps()...)
+	if c.sharesGPU() {
+		steps = append(steps, c.sharedConformance())
+	}
+	layers := []string{"cudart", "nccl", "internal/kernel", "internal/engine/nccl", "internal/engine/symmetric", "symmem"}
+	for _, s := range slices.SortedStableFunc(slices.Values(c.kit.Suites), func(a, b suite) int {
+		return placeIn(layers, a.Package) - placeIn(layers, b.Package)
+	}) {
+		steps = append(steps, c.suiteStep(s))
+	}
+	return steps
 }
 
 // placeIn is name's place in order, or past its end.

@@ -24,8 +24,8 @@ func TestBundle(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	for gpus, want := range map[string]string{
-		"1": `(?s)SIMULATED.*passed +conformance, 2 ranks on 1 GPU.*skipped +bench all_reduce multimem.*anything between GPUs`,
-		"4": `(?s)SIMULATED.*passed +test cudart.*passed +example train.*passed +bench all_reduce multimem`,
+		"1": `(?s)SIMULATED.*skipped +bench all_reduce multimem.*passed +conformance, 2 ranks on 1 GPU.*anything between GPUs`,
+		"4": `(?s)SIMULATED.*passed +example train.*passed +bench all_reduce multimem.*passed +test internal/engine/nccl`,
 	} {
 		cmd := exec.CommandContext(t.Context(), bundle, "-simulate", gpus, "-o", gpus)
 		cmd.Dir, cmd.Env = dir, []string{"PATH=" + dir}

@@ -76,7 +76,7 @@ func (s *step) run(ctx context.Context, limit time.Duration, env []string, logPa
 	case readErr != nil:
 		s.result = result{failed, readErr.Error()}
 	case errors.Is(err, errDeadline):
-		s.result = result{timedOut, fmt.Sprintf("after %v", limit.Round(time.Second))}
+		s.result = result{timedOut, fmt.Sprint("after ", limit.Round(time.Second), progress(output))}
 	case ctx.Err() != nil:
 		s.result = result{notRun, "the check was interrupted"}
 	case s.judge != nil:

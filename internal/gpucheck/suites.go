@@ -96,6 +96,16 @@ func judgeTests(output string, err error) result {
 	return r
 }
 
+// progress says how far a suite came, to tell a slow one from one that hangs. It is "" for other output.
+func progress(output string) string {
+	last := strings.LastIndex(output, frame+"=== RUN")
+	if last < 0 {
+		return ""
+	}
+	return fmt.Sprintf(", at %s, with %d passed and %d failed", testEvent.FindStringSubmatch(output[last:])[2],
+		strings.Count(output, frame+"--- PASS"), strings.Count(output, frame+"--- FAIL"))
+}
+
 func firstFew(items []string) string {
 	const few = 2
 	if len(items) > few {

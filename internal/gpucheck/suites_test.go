@@ -71,8 +71,19 @@ func TestVerdicts(t *testing.T) {
 		if strings.Contains(s.detail, "exec format error") {
 			t.Skip("cannot start itself under an emulator")
 		}
+		if c.acts == "hang" { // on a loaded machine it may not even have begun
+			s.detail = strings.TrimSuffix(s.detail, ", at TestPlay/hang, with 0 passed and 0 failed")
+			s.detail = strings.TrimSuffix(s.detail, ", at TestPlay, with 0 passed and 0 failed")
+		}
 		if s.result != c.want {
 			t.Errorf("%s with %q gives %q, want %q", c.test, c.acts, s.result, c.want)
 		}
+	}
+}
+
+func TestProgress(t *testing.T) {
+	output := strings.ReplaceAll("^=== RUN   TestA\n^--- PASS: TestA (1s)\n^=== RUN   TestB/x\n--- FAIL: TestOfAChild\n", "^", frame)
+	if got, want := progress(output), ", at TestB/x, with 1 passed and 0 failed"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
