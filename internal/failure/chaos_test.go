@@ -215,9 +215,9 @@ func chaosJob(t *testing.T, seed uint64, temp string) (outputs string) {
 		if !slices.Contains(victims, rank) && strings.Contains(p.Output(), "joined\n") && !strings.Contains(p.Output(), "finished\n") {
 			t.Errorf("rank %d was spared, and did not finish", rank)
 		}
-		culprit, err := -1, error(nil)
 		if _, rest, ok := strings.Cut(p.Output(), "\nblamed "); ok {
-			_, err = fmt.Sscan(rest, &culprit)
+			var culprit int
+			_, err := fmt.Sscan(rest, &culprit)
 			if err != nil || culprit < 0 || !slices.Contains(victims, culprit) && strings.Contains(job.Ranks[culprit].Output(), "joined\n") {
 				t.Errorf("rank %d blamed rank %d, and the victims are %v", rank, culprit, victims)
 			}

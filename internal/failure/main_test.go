@@ -60,11 +60,11 @@ func (s setting) job(t testing.TB, arg string) testjob.Job {
 	t.Helper()
 	j := s.Job
 	j.Arg = arg
-	switch {
-	case j.Backend == "ucc":
+	switch j.Backend {
+	case "ucc":
 		gpusim.Require(t) // for cgo
 		j.Env = []string{"GOCCL_UCC_LIBRARY=" + filepath.Join(testenv.Prefix(t, "ucc"), "lib", "libucc.so.1")}
-	case j.Backend == "nccl":
+	case "nccl":
 		gpusim.Require(t)
 		if n, err := cudart.DeviceCount(); n < 4 {
 			t.Skipf("it needs 4 GPUs, and there are %d (%v)", n, err)

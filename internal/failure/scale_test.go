@@ -4,7 +4,6 @@ package failure
 
 import (
 	"fmt"
-	"math/bits"
 	"math/rand/v2"
 	"strings"
 	"syscall"
@@ -24,7 +23,7 @@ func pattern(rank, i int) byte {
 
 var huge = scenario("huge", func(r *rank) {
 	const block = 1<<30 + 4099
-	c, data := r.world.Global(), make([]byte, 2*uint64(block))
+	c, data := r.world.Global(), make([]byte, 2*block)
 	check := func(call func() error, want func(i int) byte) {
 		for i := range data {
 			data[i] = pattern(r.me, i)
@@ -52,9 +51,6 @@ var huge = scenario("huge", func(r *rank) {
 
 func TestMoreThanTwoToThe31Elements(t *testing.T) {
 	needLong(t)
-	if bits.UintSize < 64 {
-		t.Skip("it needs 64-bit lengths")
-	}
 	job := testjob.Start(t, huge, testjob.Job{Ranks: 2, Deadline: 30 * time.Minute, Env: []string{"CUDA_VISIBLE_DEVICES="}})
 	if err := job.Wait(); err != nil {
 		t.Fatal(err)
