@@ -48,6 +48,15 @@ func connections() (fds []int) {
 	return fds
 }
 
+// reset ends this process's UCX connections, but for some.
+func reset(spared []int) {
+	for _, fd := range connections() {
+		if !slices.Contains(spared, fd) {
+			_ = unix.Shutdown(fd, unix.SHUT_RDWR) // the other end may have been quicker
+		}
+	}
+}
+
 // untilFailure repeats a call on fresh data until it fails, and reports a result that is wrong.
 func untilFailure(ctx context.Context, c *comm.Communicator, kind string, count int) error {
 	data := make([]int32, count)
@@ -91,11 +100,7 @@ var resets = testjob.Register("resets", func(ctx context.Context, world *group.G
 			calls, cancel := context.WithCancel(ctx)
 			if world.Rank() == 0 {
 				time.AfterFunc(time.Duration(20+random.IntN(30))*time.Millisecond, func() {
-					for _, fd := range connections() {
-						if !slices.Contains(others, fd) {
-							_ = unix.Shutdown(fd, unix.SHUT_RDWR) // UCX may have been quicker
-						}
-					}
+					reset(others)
 					time.AfterFunc(200*time.Millisecond, cancel)
 				})
 			}
@@ -115,9 +120,7 @@ var oneReset = testjob.Register("one reset", func(ctx context.Context, world *gr
 	if err := c.Barrier(ctx); err != nil {
 		return err
 	}
-	for _, fd := range connections() {
-		_ = unix.Shutdown(fd, unix.SHUT_RDWR) // the peer may have been quicker
-	}
+	reset(nil)
 	time.Sleep(200 * time.Millisecond)
 	err := c.AllReduceInPlace(ctx, buffer.Of([]int32{1}), reduceop.Sum)
 	if err == nil || !strings.Contains(err.Error(), "on the network lo") {
@@ -126,9 +129,37 @@ var oneReset = testjob.Register("one reset", func(ctx context.Context, world *gr
 	return nil
 })
 
-// UCC itself calls this reduction a success.
 func TestResetIsReported(t *testing.T) {
 	testjob.Run(t, oneReset, onUCC(t, testjob.Job{Ranks: 2, Processes: true}))
+}
+
+// The sender offers a large message and is stopped. The receiver takes the
+// offer, and then its connection is reset.
+var resetReceive = testjob.Register("reset receive", func(ctx context.Context, world *group.Group, _ string) error {
+	const settle = 300 * time.Millisecond
+	data := buffer.Of(make([]byte, 256<<10))
+	if world.Rank() == 1 {
+		time.AfterFunc(settle, func() { fmt.Println("offered") })
+		return world.Global().Send(ctx, data, 0)
+	}
+	testjob.Hear()
+	time.AfterFunc(settle, func() { reset(nil) })
+	// On a slow machine the offer may never have come.
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if world.Global().Recv(ctx, data, 1) == nil {
+		return errors.New("Recv succeeded, and no data was sent")
+	}
+	return nil
+})
+
+// Here only UCC's log shows the failure.
+func TestResetFailsAReceive(t *testing.T) {
+	job := testjob.Start(t, resetReceive, onUCC(t, testjob.Job{Ranks: 2, Processes: true, Env: []string{"GOCCL_CHECK=off"}}))
+	_, err := job.Ranks[1].Line("offered")
+	if err = errors.Join(err, job.Ranks[1].Signal(unix.SIGSTOP), job.Ranks[0].Tell("go"), job.WaitExcept(1)); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func cpuTime() time.Duration {
