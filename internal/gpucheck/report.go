@@ -35,8 +35,11 @@ func (c *checker) printHead(w io.Writer) {
 		}
 	}
 	label := "on hardware"
-	if c.simulated {
+	switch {
+	case c.simulated:
 		label = "SIMULATED: no GPU was used, and this proves nothing about hardware"
+	case c.gpus() == 0:
+		label = "with no GPU"
 	}
 	m := &c.machine
 	fmt.Fprintf(w, "goccl gpu-check, %s\n\n", label)
