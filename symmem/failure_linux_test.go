@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -53,6 +54,10 @@ var killed = register("killed", func(r *rank) {
 	}
 	fails(err, comm.ErrPeerLost)
 	blames(err, 1)
+	// A call that was still in the driver is undone in the background.
+	ok(r.world.Close())
+	fmt.Println("closed")
+	testjob.Hear()
 })
 
 func TestARankThatDies(t *testing.T) {
@@ -75,13 +80,17 @@ func TestARankThatDies(t *testing.T) {
 					}
 					time.Sleep(delay * time.Millisecond)
 					ok(ranks.Ranks[1].Signal(syscall.SIGKILL))
+					for _, p := range []*testjob.Process{ranks.Ranks[0], ranks.Ranks[2]} {
+						if _, err := p.Line("closed"); err != nil {
+							t.Fatal(err)
+						}
+						if sim != nil && !eventually(func() bool { return len(sim.LiveIn(p.PID())) == 0 }) {
+							t.Errorf("with a death after %d ms, a rank left %v", delay, sim.LiveIn(p.PID()))
+						}
+						ok(p.Tell("exit"))
+					}
 					if err := ranks.WaitExcept(1); err != nil {
 						t.Fatal(err)
-					}
-					for _, rank := range []int{0, 2} {
-						if sim != nil && len(sim.LiveIn(ranks.Ranks[rank].PID())) > 0 {
-							t.Errorf("after %d ms, rank %d left %v", delay, rank, sim.LiveIn(ranks.Ranks[rank].PID()))
-						}
 					}
 				}
 			})
@@ -135,8 +144,13 @@ func TestARendezvousThatIsStuckInTheDriver(t *testing.T) {
 	run(t, stuckInTheDriver, "", setting{sharedGPU, 2, false})
 }
 
+// measuring keeps one goroutine rank from counting the descriptor that another measures with.
+var measuring sync.Mutex
+
 // usage is what a process holds that a region could leak.
 func usage() string {
+	measuring.Lock()
+	defer measuring.Unlock()
 	maps := string(must(os.ReadFile("/proc/self/maps")))
 	text := fmt.Sprint("descriptors ", len(must(os.ReadDir("/proc/self/fd"))), ", shared mappings ", strings.Count(maps, " rw-s "))
 	if simulator != nil {
