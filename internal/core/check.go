@@ -117,12 +117,8 @@ func (r *request) explainCounts() error {
 	}
 	counts := make([][]uint64, len(all)) // by rank: for each call and peer, sent and expected
 	for rank, data := range all {
-		for n := 0; len(data) > 0; data = data[n:] {
-			var count uint64
-			if count, n = binary.Uvarint(data); n <= 0 {
-				break
-			}
-			counts[rank] = append(counts[rank], count)
+		for count, n := binary.Uvarint(data); n > 0; count, n = binary.Uvarint(data) {
+			counts[rank], data = append(counts[rank], count), data[n:]
 		}
 	}
 	var pairs []string

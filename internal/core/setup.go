@@ -147,6 +147,9 @@ func (x *exchange) Settle(err error) error {
 }
 
 func (x *exchange) Agree(local error) error {
+	if local != nil && x.s.broken.Load() {
+		return errBroken // local may be no more than that, and the cause is on its way to the others
+	}
 	var mine []byte
 	if local != nil {
 		mine = append([]byte{1}, fault.Flatten(local)...)
