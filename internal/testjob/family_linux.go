@@ -12,7 +12,7 @@ import (
 // confine gives the process a process group, and ties its life to the test's.
 func confine(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.WaitDelay = 5 * time.Second
+	cmd.WaitDelay = time.Minute
 }
 
 // killFamilyAtExit waits for a process to end, and kills the rest of its group.
