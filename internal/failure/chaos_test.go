@@ -44,18 +44,24 @@ var chaosRank = testjob.RegisterBare("chaos", func(ctx context.Context, job test
 	}()
 	fmt.Println("starting")
 
-	// Only Init has a deadline, for a rank that is killed before anyone has met it.
-	// Whatever else waits for ever is a hang, and meets the job's deadline.
+	// Only an Init that blows may hit has a deadline, for a rank that is killed before anyone
+	// has met it. Whatever else waits for ever is a hang, and meets the job's deadline.
 	job.Options.Timeout = -1
-	bounded, release := context.WithTimeout(ctx, 3*time.Second)
-	defer release()
+	seed, _ := strconv.ParseUint(job.Arg, 10, 64) // the test wrote it
+	bounded := ctx
+	if strikesInit(seed) {
+		var release context.CancelFunc
+		bounded, release = context.WithTimeout(ctx, 3*time.Second)
+		defer release()
+	}
 	g, err := group.Init(bounded, job.Options)
 	if err != nil {
-		fmt.Println("no Init:", err)
-		return expected(err)
+		if fmt.Println("no Init:", err); strikesInit(seed) {
+			return expected(err)
+		}
+		return err
 	}
 	fmt.Println("joined")
-	seed, _ := strconv.ParseUint(job.Arg, 10, 64) // the test wrote it
 	for round := uint64(0); ; round++ {
 		err := chaosSteps(ctx, g, rand.New(rand.NewPCG(seed, uint64(g.Size()))), calm)
 		if err == nil {
@@ -77,6 +83,9 @@ var chaosRank = testjob.RegisterBare("chaos", func(ctx context.Context, job test
 		g = next
 	}
 })
+
+// strikesInit reports whether a job's blows begin before its ranks have joined.
+func strikesInit(seed uint64) bool { return seed%11 == 0 }
 
 // expected returns nil for the errors that kills, stops and cancels explain.
 func expected(err error) error {
@@ -154,11 +163,11 @@ func chaosStep(ctx context.Context, g *group.Group, random *rand.Rand, step int)
 }
 
 // strike deals a job its blows, and returns the ranks that they were to end.
-func strike(job *testjob.Running, random *rand.Rand) (killed, cancelled []int) {
+func strike(job *testjob.Running, seed uint64, random *rand.Rand) (killed, cancelled []int) {
 	// Signals and lines fail only for a rank that has ended, which a blow may have caused.
 	pause := func() { time.Sleep(time.Duration(random.Int64N(int64(40*time.Microsecond) << random.IntN(11)))) }
 	from := "joined"
-	if random.IntN(8) == 0 {
+	if strikesInit(seed) {
 		from = "starting"
 	}
 	for _, p := range job.Ranks {
@@ -200,7 +209,7 @@ func chaosJob(t *testing.T, seed uint64, temp string) (outputs string) {
 	j := s.job(t, fmt.Sprint(seed))
 	j.Env = append(j.Env, "TMPDIR="+temp)
 	job := testjob.Start(t, chaosRank, j)
-	killed, cancelled := strike(job, random)
+	killed, cancelled := strike(job, seed, random)
 	if err := job.WaitExcept(killed...); err != nil {
 		t.Error(err)
 	}
