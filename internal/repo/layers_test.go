@@ -18,7 +18,7 @@ var layers = [][]string{
 	{"internal/engine/shm", "internal/engine/nccl", "internal/engine/ucc", "internal/engine/symmetric"},
 	{"internal/engine"},
 	{"internal/kernel", "internal/control", "internal/reduce"},
-	{"internal/heap"},
+	{"internal/heap", "internal/bell"},
 	{"nccl"},
 	{"cudart"},
 	{"internal/bind"},

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/goccl/goccl/internal/bell"
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/heap"
@@ -24,9 +25,9 @@ type arena struct {
 	slotBytes, ringBytes int
 	memory               []byte
 
-	stepBell  *bell
+	stepBell  *bell.Bell
 	abandoned *atomic.Uint64
-	bells     []*bell // each rank's, for transfers
+	bells     []*bell.Bell // each rank's, for transfers
 
 	inProcess bool
 	mu        sync.RWMutex
@@ -98,9 +99,9 @@ func shareArena(s engine.Setup) (*arena, error) {
 func (a *arena) attach(memory []byte) {
 	a.memory = memory
 	line := func(i int) unsafe.Pointer { return unsafe.Pointer(&memory[i*heap.Line]) }
-	a.stepBell, a.abandoned = newBell(line(0), a.inProcess), (*atomic.Uint64)(line(1))
+	a.stepBell, a.abandoned = bell.New(line(0), a.inProcess), (*atomic.Uint64)(line(1))
 	for rank := range a.ranks {
-		a.bells = append(a.bells, newBell(line(2+rank), a.inProcess))
+		a.bells = append(a.bells, bell.New(line(2+rank), a.inProcess))
 	}
 }
 

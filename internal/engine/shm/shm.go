@@ -130,8 +130,8 @@ func (e *Engine) Return(view.View) {}
 // Abort wakes this rank's waits, which then poll.
 func (e *Engine) Abort(error) {
 	e.aborted.Store(true)
-	e.stepBell.ring()
-	e.bells[e.rank].ring()
+	e.stepBell.Ring()
+	e.bells[e.rank].Ring()
 }
 
 // Close unmaps the arena. It goes with its last rank.

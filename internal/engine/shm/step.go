@@ -96,7 +96,7 @@ func (e *Engine) advanceWith(flags engine.Flags) (engine.Flags, error) {
 		differs |= h.hash ^ hash
 	}
 	// The last rank to post gets here without sleeping, and so wakes the rest.
-	e.stepBell.ringIfAwaited()
+	e.stepBell.RingIfAwaited()
 	if differs != 0 {
 		return 0, engine.ErrDisagree
 	}

@@ -123,7 +123,7 @@ func (e *Engine) progress(f *flow) error {
 		f.ours.marks[n&1].hash, f.ours.marks[n&1].flags = mark.Hash, mark.Flags
 		f.ours.posted.Store(n)
 		f.phase = posted
-		e.bells[f.op.Peer].ringIfAwaited()
+		e.bells[f.op.Peer].RingIfAwaited()
 		return nil
 	case f.phase == posted:
 		theirs := &f.theirs.marks[f.ours.posted.Load()&1]
@@ -145,12 +145,12 @@ func (e *Engine) progress(f *flow) error {
 		}
 		f.rest = f.rest[len(span):]
 		f.ours.moved.Store(moved + uint64(len(span)))
-		e.bells[f.op.Peer].ringIfAwaited()
+		e.bells[f.op.Peer].RingIfAwaited()
 	}
 	if len(f.rest) == 0 {
 		if f.phase = done; f.op.Turn != nil {
 			f.op.Turn.Done()
-			e.bells[e.rank].ringIfAwaited()
+			e.bells[e.rank].RingIfAwaited()
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goccl/goccl/internal/bell"
 	"github.com/goccl/goccl/internal/engine"
 )
 
@@ -35,7 +36,7 @@ type waiter struct {
 	e       *Engine
 	spins   int
 	penalty int
-	sleeper
+	sleeper bell.Sleeper
 }
 
 func (w *waiter) init(e *Engine) {
@@ -44,7 +45,7 @@ func (w *waiter) init(e *Engine) {
 		w.spins = maxSpins
 	}
 	if e.inProcess {
-		w.sleeper = newSleeper()
+		w.sleeper = bell.NewSleeper()
 	}
 }
 
@@ -71,12 +72,12 @@ func (w *waiter) spin(c condition) bool {
 }
 
 // wait returns once c is met, or with the call's error. Whoever makes c true must then ring b.
-func (w *waiter) wait(call engine.Call, c condition, b *bell) error {
+func (w *waiter) wait(call engine.Call, c condition, b *bell.Bell) error {
 	if w.yield(c) {
 		return nil
 	}
 	for nap := firstNap; ; nap = min(2*nap, longestNap) {
-		rings := b.listen()
+		rings := b.Listen()
 		if c.met() {
 			return nil
 		}
@@ -85,7 +86,7 @@ func (w *waiter) wait(call engine.Call, c condition, b *bell) error {
 				return err
 			}
 		}
-		b.sleep(&w.sleeper, rings, nap)
+		b.Sleep(&w.sleeper, rings, nap)
 		if c.met() {
 			return nil
 		}
@@ -105,7 +106,7 @@ func (w *waiter) yield(c condition) bool {
 		if w.e.inProcess {
 			runtime.Gosched()
 		} else {
-			yieldCore()
+			bell.YieldCore()
 		}
 		now := time.Since(epoch)
 		switch took := now - last; {

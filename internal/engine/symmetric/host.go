@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/cudart"
+	"github.com/goccl/goccl/internal/bell"
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
@@ -34,8 +36,11 @@ type hostSignals struct {
 	region  *Region
 	rank    int
 	seats   []seat
-	inboxes []inbox // by receiver, then sender
-	bells   bells   // each rank's, and then the barrier's
+	inboxes []inbox      // by receiver, then sender
+	bells   []*bell.Bell // each rank's, and then the barrier's
+
+	mapped   bool // whether the ranks are processes
+	sleepers pool[bell.Sleeper]
 }
 
 // OnHost is a collective that makes a region in host memory.
@@ -52,16 +57,8 @@ func (r *Runner) OnHost(s engine.Setup, t buffer.DType, n int) (*Region, error) 
 	}
 	rest := memory.bytes[size*stride:]
 	h := &hostSignals{rank: s.Rank(), seats: carve[seat](&rest, size), inboxes: carve[inbox](&rest, size*size)}
-	h.bells.words = carve[bellWords](&rest, size+1)
-	if !memory.mapped {
-		var p control.Parcel
-		if s.Rank() == 0 {
-			p.Object = make([]gate, size+1)
-		}
-		if p, err = s.Broadcast(0, p); err != nil {
-			return nil, err
-		}
-		h.bells.gates, _ = p.Object.([]gate)
+	if err := h.hangBells(s, rest, memory.mapped); err != nil {
+		return nil, err
 	}
 	h.region = r.newRegion(s, t, l, view.OfBytes(memory.bytes), stride)
 	h.region.signals, h.region.noMulticast = h, fault.Unsupported("the region is in host memory, and only GPUs have multicast")
@@ -73,8 +70,23 @@ func (r *Runner) OnHost(s engine.Setup, t buffer.DType, n int) (*Region, error) 
 	return h.region, nil
 }
 
+// hangBells is a collective that puts a bell on each line of memory.
+func (h *hostSignals) hangBells(s engine.Setup, memory []byte, mapped bool) error {
+	if h.mapped = mapped; mapped || s.Rank() == 0 {
+		for at := 0; at < len(memory); at += heap.Line {
+			h.bells = append(h.bells, bell.New(unsafe.Pointer(&memory[at]), !mapped))
+		}
+	}
+	if mapped {
+		return nil
+	}
+	p, err := s.Broadcast(0, control.Parcel{Object: h.bells})
+	h.bells, _ = p.Object.([]*bell.Bell)
+	return err
+}
+
 // carve takes n values off the front of memory.
-func carve[T seat | inbox | bellWords](memory *[]byte, n int) []T {
+func carve[T seat | inbox](memory *[]byte, n int) []T {
 	first := (*T)(unsafe.Pointer(unsafe.SliceData(*memory)))
 	*memory = (*memory)[n*int(unsafe.Sizeof(*first)):]
 	return unsafe.Slice(first, n)
@@ -93,8 +105,8 @@ func (h *hostSignals) closing() { h.ringAll() }
 func (h *hostSignals) closed()  {}
 
 func (h *hostSignals) ringAll() {
-	for bell := range h.bells.words {
-		h.bells.ring(bell)
+	for _, b := range h.bells {
+		b.RingIfAwaited()
 	}
 }
 
@@ -103,18 +115,18 @@ func (h *hostSignals) count(from, to, channel int) *atomic.Uint32 {
 }
 
 func (h *hostSignals) do(call engine.Call, s Signal, _ *cudart.Stream) error {
-	w, bell := hostWait{h: h, Signal: s}, h.rank
+	w, b := hostWait{h: h, Signal: s}, h.bells[h.rank]
 	switch s.Action {
 	case Put:
 		return h.put(s)
 	case Barrier:
-		w.barrier, bell = h.seats[h.rank].barriers.Add(1), len(h.seats)
+		w.barrier, b = h.seats[h.rank].barriers.Add(1), h.bells[len(h.seats)]
 	}
 	if !w.over() {
-		return w.wait(call, bell)
+		return w.wait(call, b)
 	}
 	if s.Action == Barrier {
-		h.bells.ring(bell) // the last rank to come always gets here
+		b.RingIfAwaited() // the last rank to come always gets here
 	}
 	return nil
 }
@@ -126,7 +138,7 @@ func (h *hostSignals) put(s Signal) error {
 			return fmt.Errorf("rank %d has not taken any of the last %d signals on channel %d", h.region.members[s.Peer], n, s.Channel)
 		}
 		if count.CompareAndSwap(n, n+1) {
-			h.bells.ring(s.Peer)
+			h.bells[s.Peer].RingIfAwaited()
 			return nil
 		}
 	}
@@ -178,13 +190,37 @@ func (w *hostWait) hopeless(call engine.Call) error {
 	return w.h.region.Err()
 }
 
-func (w *hostWait) wait(call engine.Call, bell int) error {
-	if w.h.bells.linger(w.over) {
+// linger stays awake while the peer is probably about to come, and reports whether it did.
+func (w *hostWait) linger() bool {
+	const spins, lingerTime = 256, 200 * time.Microsecond
+	for range spins {
+		if w.over() {
+			return true
+		}
+	}
+	for start := time.Now(); time.Since(start) < lingerTime; {
+		if runtime.Gosched(); w.h.mapped {
+			bell.YieldCore()
+		}
+		if w.over() {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *hostWait) wait(call engine.Call, b *bell.Bell) error {
+	if w.linger() {
 		return nil
 	}
+	sleeper := w.h.sleepers.get()
+	if sleeper == nil {
+		sleeper = new(bell.NewSleeper())
+	}
+	defer w.h.sleepers.put(sleeper)
 	const shortestNap = 40 * time.Millisecond
 	for start, slept := time.Now(), false; ; slept = true {
-		ticket := w.h.bells.listen(bell)
+		rings := b.Listen()
 		if w.over() {
 			return nil
 		}
@@ -196,6 +232,6 @@ func (w *hostWait) wait(call engine.Call, bell int) error {
 				return err
 			}
 		}
-		w.h.bells.sleep(bell, ticket, max(pauseAfter(time.Since(start)), shortestNap))
+		b.Sleep(sleeper, rings, max(pauseAfter(time.Since(start)), shortestNap))
 	}
 }

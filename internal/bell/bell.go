@@ -1,4 +1,5 @@
-package shm
+// Package bell lets ranks of one machine sleep until a peer has changed the memory that they share.
+package bell
 
 import (
 	"slices"
@@ -8,16 +9,16 @@ import (
 	"unsafe"
 )
 
-// bell wakes sleepers. A sleeper calls listen, checks its condition, and only
-// then sleeps; a waker changes the condition, and only then looks at awaited.
+// Bell wakes sleepers. A sleeper calls Listen, checks its condition, and only
+// then sleeps; a waker changes the condition, and only then rings.
 // Go's atomics are sequentially consistent, so one of them sees the other.
-type bell struct {
-	*bellWords
+type Bell struct {
+	*words
 	room *room // for goroutine ranks; processes sleep on a futex
 }
 
-// bellWords is the part of a bell in the arena.
-type bellWords struct {
+// words is the part of a Bell in shared memory.
+type words struct {
 	rings   atomic.Uint32
 	awaited atomic.Uint32
 }
@@ -27,40 +28,45 @@ type room struct {
 	sleepers []chan struct{}
 }
 
-// sleeper is what a goroutine parks on.
-type sleeper struct {
+// Sleeper is what one goroutine at a time parks on. The zero one serves for the bells of processes.
+type Sleeper struct {
 	wake  chan struct{}
 	timer *time.Timer
 }
 
-func newSleeper() sleeper {
+// NewSleeper returns a Sleeper for any bell.
+func NewSleeper() Sleeper {
 	timer := time.NewTimer(time.Hour)
 	timer.Stop()
-	return sleeper{make(chan struct{}, 1), timer}
+	return Sleeper{make(chan struct{}, 1), timer}
 }
 
-func newBell(words unsafe.Pointer, inProcess bool) *bell {
-	b := &bell{bellWords: (*bellWords)(words)}
+// New returns the bell in 8 bytes of shared memory, which start as zeros. Each
+// process makes its own, and ranks that are all in one process share one.
+func New(shared unsafe.Pointer, inProcess bool) *Bell {
+	b := &Bell{words: (*words)(shared)}
 	if inProcess {
 		b.room = &room{}
 	}
 	return b
 }
 
-// listen asks for the next ring, and returns the count to pass to sleep.
-func (b *bell) listen() uint32 {
+// Listen asks for the next ring, and returns the count to pass to Sleep.
+func (b *Bell) Listen() uint32 {
 	rings := b.rings.Load()
 	b.awaited.Store(1)
 	return rings
 }
 
-func (b *bell) ringIfAwaited() {
+// RingIfAwaited costs one load while nobody listens.
+func (b *Bell) RingIfAwaited() {
 	if b.awaited.Load() != 0 && b.awaited.Swap(0) != 0 {
-		b.ring()
+		b.Ring()
 	}
 }
 
-func (b *bell) ring() {
+// Ring wakes every sleeper.
+func (b *Bell) Ring() {
 	b.rings.Add(1)
 	if b.room == nil {
 		futexWake(&b.rings)
@@ -74,8 +80,8 @@ func (b *bell) ring() {
 	b.room.sleepers = b.room.sleepers[:0]
 }
 
-// sleep returns when the bell has rung since listen, or after d.
-func (b *bell) sleep(s *sleeper, rings uint32, d time.Duration) {
+// Sleep returns when the bell has rung since Listen, or after d.
+func (b *Bell) Sleep(s *Sleeper, rings uint32, d time.Duration) {
 	if b.room == nil {
 		futexWait(&b.rings, rings, d)
 		return

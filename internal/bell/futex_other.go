@@ -1,6 +1,6 @@
 //go:build !linux
 
-package shm
+package bell
 
 import (
 	"runtime"
@@ -10,6 +10,8 @@ import (
 
 // Only Linux has ranks in separate processes. These would serve them by polling.
 
-func futexWait(_ *atomic.Uint32, _ uint32, d time.Duration) { time.Sleep(min(d, firstNap)) }
+func futexWait(_ *atomic.Uint32, _ uint32, d time.Duration) { time.Sleep(min(d, time.Millisecond)) }
 func futexWake(*atomic.Uint32)                              {}
-func yieldCore()                                            { runtime.Gosched() }
+
+// YieldCore lets another thread have the core.
+func YieldCore() { runtime.Gosched() }

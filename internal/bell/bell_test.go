@@ -1,0 +1,41 @@
+package bell
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unsafe"
+)
+
+// Sleepers take turns, and one ring that is lost would stop them all for an hour.
+func TestNoRingIsLost(t *testing.T) {
+	const sleepers, rounds = 3, 200
+	for _, inProcess := range []bool{true, false} {
+		b := New(unsafe.Pointer(new(words)), inProcess)
+		var turn atomic.Int32
+		var all sync.WaitGroup
+		for i := range int32(sleepers) {
+			all.Go(func() {
+				s := NewSleeper()
+				for mine := i; mine < sleepers*rounds; mine += sleepers {
+					for rings := b.Listen(); turn.Load() != mine; rings = b.Listen() {
+						b.Sleep(&s, rings, time.Hour)
+					}
+					turn.Add(1)
+					b.RingIfAwaited()
+				}
+			})
+		}
+		done := make(chan struct{})
+		go func() {
+			all.Wait()
+			close(done)
+		}()
+		select {
+		case <-done:
+		case <-time.After(time.Minute):
+			t.Fatalf("in one process: %v: stuck at turn %d", inProcess, turn.Load())
+		}
+	}
+}
