@@ -6,11 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goccl/goccl/internal/bell"
 	"github.com/goccl/goccl/internal/engine"
 )
 
-// pace is how a wait goes: it spins for a few round trips, and then naps for a
-// share of the time for which it has seen no traffic.
+// pace is how a wait goes: it spins for about as long as a piece takes, since waking
+// an idle core is slow, and then naps for a share of the time for which it has seen
+// no traffic.
 type pace struct {
 	spins              int // rounds of progress, each a few microseconds on sockets
 	shortestNap, share time.Duration
@@ -18,7 +20,7 @@ type pace struct {
 
 var (
 	// Traffic ends a nap on the sockets, so its length hardly matters.
-	onSockets = pace{24, time.Millisecond, 2}
+	onSockets = pace{400, time.Millisecond, 2}
 	blind     = pace{500, 20 * time.Microsecond, 16}
 )
 
@@ -138,7 +140,9 @@ func (w *waiter) spin(rounds int) (hit bool) {
 	}
 	for ; rounds > 0 && !hit; rounds-- {
 		w.progress(w.task)
-		hit = w.task.ended.Load() || w.team.sockets.sleep(0, false)
+		if hit = w.task.ended.Load() || w.team.sockets.sleep(0, false); !hit {
+			bell.YieldCore()
+		}
 	}
 	w.spins.record(hit)
 	return hit
