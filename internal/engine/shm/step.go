@@ -17,7 +17,11 @@ type header struct {
 	hash  uint64
 }
 
-const headerBytes = int(unsafe.Sizeof(header{}))
+const (
+	headerBytes = int(unsafe.Sizeof(header{}))
+	inlineBytes = 2*cacheLine - headerBytes // the most payload that directly follows a header
+	claimBytes  = 1 << 10                   // beyond this, the processor's own prefetching does as well
+)
 
 const (
 	more    engine.Flags = 1 << (16 + iota) // the rank has data left after this step
@@ -31,6 +35,7 @@ const stepsPerPoll = 256
 type steps struct {
 	step    uint32 // the last one posted
 	first   uint32 // of the current op
+	filled  int    // the size of the outbox, if it was asked for
 	arrived int    // ranks below this have posted it
 	headers [2][]*header
 	waiter  waiter
@@ -53,14 +58,17 @@ func (s *steps) init(e *Engine) {
 // cache line, and come with it; more start on a line of their own.
 func payload(h *header, n int) []byte {
 	offset := cacheLine
-	if n <= 2*cacheLine-headerBytes {
+	if n <= inlineBytes {
 		offset = headerBytes
 	}
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(h), offset)), n)
 }
 
 // outbox returns this rank's slot for the next step. Readers must ask for the same n.
-func (e *Engine) outbox(n int) []byte { return payload(e.headers[(e.step+1)&1][e.rank], n) }
+func (e *Engine) outbox(n int) []byte {
+	e.filled = n
+	return payload(e.headers[(e.step+1)&1][e.rank], n)
+}
 
 // inbox returns a rank's slot of the last step.
 func (e *Engine) inbox(rank, n int) []byte { return payload(e.headers[e.step&1][rank], n) }
@@ -81,12 +89,19 @@ func (e *Engine) advanceWith(flags engine.Flags) (engine.Flags, error) {
 	own.flags, own.hash = flags, hash
 	own.step.Store(step)
 
+	// A small step's time is cache misses, one after the other: for the right to
+	// write the slot, for a peer's header, and for its payload. If the peers'
+	// payload is like ours and ends in the second line, that is fetched meanwhile.
+	ahead := 0
+	if e.filled > cacheLine-headerBytes && e.filled <= inlineBytes {
+		ahead = cacheLine
+	}
 	var differs uint64
 	for rank, h := range headers {
 		if rank == e.rank {
 			continue
 		}
-		if h.step.Load() != step && !e.waiter.spinOn(&h.step, step) {
+		if !e.waiter.spinOn(&h.step, step, unsafe.Add(unsafe.Pointer(h), ahead)) {
 			e.arrived = rank
 			if err := e.waiter.wait(e.call, &e.steps, e.stepBell); err != nil {
 				return 0, err
@@ -97,6 +112,9 @@ func (e *Engine) advanceWith(flags engine.Flags) (engine.Flags, error) {
 	}
 	// The last rank to post gets here without sleeping, and so wakes the rest.
 	e.stepBell.RingIfAwaited()
+	// All have left the other slot, and the next step is likely to be like this one.
+	claim(unsafe.Pointer(e.headers[(step+1)&1][e.rank]), cacheLine+min(e.filled, claimBytes))
+	e.filled = 0
 	if differs != 0 {
 		return 0, engine.ErrDisagree
 	}

@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/goccl/goccl/internal/bell"
 	"github.com/goccl/goccl/internal/engine"
@@ -49,15 +50,18 @@ func (w *waiter) init(e *Engine) {
 	}
 }
 
-// spinOn reports whether a word takes a value very soon.
-func (w *waiter) spinOn(word *atomic.Uint32, want uint32) bool {
-	for range w.spins {
-		relax()
+// spinOn reports whether a word has a value, or takes it very soon. It keeps the line at next fetched.
+func (w *waiter) spinOn(word *atomic.Uint32, want uint32, next unsafe.Pointer) bool {
+	for spins := w.spins; ; spins-- {
+		fetch(next)
 		if word.Load() == want {
 			return true
 		}
+		if spins == 0 {
+			return false
+		}
+		relax()
 	}
-	return false
 }
 
 // spin reports whether a condition is met very soon.
