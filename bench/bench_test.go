@@ -43,36 +43,42 @@ func sweep(k perf.Collective, t buffer.DType, memory string) (all []benchmark) {
 
 func (b benchmark) key() string { return b.collective.String() + "/" + b.name }
 
-// coalesced registers an in-place all-reduce of a thousand KiB, in that many
-// separate buffers or in one.
-func coalesced(buffers int) benchmark {
-	const total = 1000 << 10
-	b := benchmark{fmt.Sprint("buffers=", buffers), perf.AllReduce, total}
+// alone is how long the last coalesced work took for its bytes in one buffer.
+var alone time.Duration
+
+// coalesced registers an in-place all-reduce of a thousand separate buffers of
+// 1 KiB. Its calls take turns with as many on one buffer of their total size.
+func coalesced() benchmark {
+	const buffers, n, turn = 1000, 256, 10
+	b := benchmark{"buffers=1000/size=1KiB", perf.AllReduce, 4 * buffers * n}
 	works[b.key()] = func(_ context.Context, c *comm.Communicator) (work, error) {
-		w, bufs, n := work{close: func() error { return nil }}, make([]buffer.Buffer, buffers), total/4/buffers
+		w, whole, bufs := work{close: func() error { return nil }}, buffer.Of(make([]float32, buffers*n)), make([]buffer.Buffer, buffers)
 		for i := range bufs {
 			bufs[i] = buffer.Of(make([]float32, n))
 		}
 		if device, ok := c.Device(); ok {
-			memory, err := cudart.Alloc(device, buffer.Float32, 2*n*buffers)
+			memory, err := cudart.Alloc(device, buffer.Float32, 3*buffers*n)
 			if err != nil {
 				return w, err
 			}
+			whole, w.close = memory.Buffer().Slice(2*buffers*n, 3*buffers*n), memory.Close
 			for i := range bufs {
 				bufs[i] = memory.Buffer().Slice(2*n*i, 2*n*i+n)
 			}
-			w.close = memory.Close
 		}
-		w.run = func(ctx context.Context, iterations int) (_ time.Duration, err error) {
-			start := time.Now()
-			for i := 0; i < iterations && err == nil; i++ {
-				if buffers == 1 {
-					err = c.AllReduceInPlace(ctx, bufs[0], reduceop.Sum)
-				} else {
-					err = c.AllReduceCoalescedInPlace(ctx, bufs, reduceop.Sum)
+		w.run = func(ctx context.Context, iterations int) (together time.Duration, err error) {
+			timed := func(calls int, call func() error) time.Duration {
+				start := time.Now()
+				for i := 0; i < calls && err == nil; i++ {
+					err = call()
 				}
+				return time.Since(start)
 			}
-			return time.Since(start), err
+			for alone = 0; iterations > 0; iterations -= turn {
+				alone += timed(min(iterations, turn), func() error { return c.AllReduceInPlace(ctx, whole, reduceop.Sum) })
+				together += timed(min(iterations, turn), func() error { return c.AllReduceCoalescedInPlace(ctx, bufs, reduceop.Sum) })
+			}
+			return together, err
 		}
 		return w, nil
 	}
@@ -88,7 +94,7 @@ var (
 	reduceScatter = sweep(perf.ReduceScatter, buffer.Float32, "plain")
 	allToAll      = sweep(perf.AllToAll, buffer.Float32, "plain")
 	broadcast     = sweep(perf.Broadcast, buffer.Float32, "plain")
-	packing       = []benchmark{coalesced(1), coalesced(1000)}
+	packing       = coalesced()
 )
 
 func BenchmarkAllReduce(b *testing.B)     { run(b, allReduce...) }
@@ -96,7 +102,7 @@ func BenchmarkAllGather(b *testing.B)     { run(b, allGather) }
 func BenchmarkReduceScatter(b *testing.B) { run(b, reduceScatter) }
 func BenchmarkAllToAll(b *testing.B)      { run(b, allToAll) }
 func BenchmarkBroadcast(b *testing.B)     { run(b, broadcast) }
-func BenchmarkCoalesced(b *testing.B)     { run(b, packing) }
+func BenchmarkCoalesced(b *testing.B)     { run(b, []benchmark{packing}) }
 
 func run(b *testing.B, lists ...[]benchmark) {
 	c := lead(b)
@@ -109,6 +115,9 @@ func run(b *testing.B, lists ...[]benchmark) {
 				b.ReportMetric(nanos, "ns/op")
 				b.ReportMetric(float64(one.bytes)/nanos, "algbw-GB/s")
 				b.ReportMetric(float64(one.bytes)/nanos*one.collective.BusFactor(c.Size()), "busbw-GB/s")
+				if one == packing {
+					b.ReportMetric(float64(took)/float64(alone), "x-one-buffer")
+				}
 			})
 		}
 	}
@@ -117,11 +126,11 @@ func run(b *testing.B, lists ...[]benchmark) {
 // The benchmarks' job must keep working, though nothing runs them with the tests.
 func TestRanksFollowOrders(t *testing.T) {
 	c := lead(t)
-	for _, one := range []benchmark{allReduce[0][0], allReduce[1][1], allToAll[2], packing[1]} {
+	for one, want := range map[benchmark]uint64{allReduce[0][0]: 5, allReduce[1][1]: 5, allToAll[2]: 5, packing: 10} {
 		var before, after uint64
 		direct(t, one.key(), 5, func() { before = c.Stats().Calls }, func() { after = c.Stats().Calls })
-		if after-before != 5 {
-			t.Errorf("%s made %d calls while timed, want 5", one.key(), after-before)
+		if after-before != want {
+			t.Errorf("%s made %d calls while timed, want %d", one.key(), after-before, want)
 		}
 	}
 }
