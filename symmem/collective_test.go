@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -311,6 +312,111 @@ var mixedBatch = register("mixedBatch", func(r *rank) {
 })
 
 func TestRegionsBesideOtherMemory(t *testing.T) { run(t, mixedBatch, "", setting{ownGPU, 2, false}) }
+
+// Rank 0 alone must stage the first entry, and the others would leave it to a kernel.
+var oneHostRecv = register("oneHostRecv", func(r *rank) {
+	const n = 64
+	region := r.region(buffer.Float32, n*r.Size())
+	memory := must(cudart.Alloc(r.gpu(), buffer.Float32, n+n*r.Size()))
+	recv, other := memory.Buffer().Slice(0, n), memory.Buffer().Slice(n, n+n*r.Size())
+	if r.Rank() == 0 {
+		recv = buffer.Of(make([]float32, n))
+	}
+	r.write(region.Local(), r.inputOf(1))
+	r.write(other, r.inputOf(2))
+	batch := new(comm.Batch).ReduceScatter(region.Local(), recv, reduceop.Sum).AllReduceInPlace(other, reduceop.Sum)
+	ok(must(r.Start(r.ctx, batch)).Wait(r.ctx))
+	r.holds(recv, func(i int) float32 { return r.sumOf(1)(r.Rank()*n + i) }, "ReduceScatter")
+	r.holds(other, r.sumOf(2), "AllReduce")
+	ok(r.Barrier(r.ctx))
+	ok(memory.Close())
+})
+
+func TestAStagedBatchKeepsItsOrder(t *testing.T) {
+	run(t, oneHostRecv, "", setting{ownGPU, 2, false}, setting{withNCCL, 2, false})
+}
+
+// Rank 0 passes one side of an overlapping call as an ordinary slice.
+var disguised = register("disguised", func(r *rank) {
+	const n = 8
+	region := r.region(buffer.Float32, n*r.Size())
+	defer region.Close()
+	local := region.Local()
+	plain := buffer.Of(must(buffer.Elements[float32](local)))
+	r.write(local, r.inputOf(1))
+	var err error
+	recv, want := local, r.sumOf(1)
+	switch {
+	case r.arg == "AllGather":
+		want = func(i int) float32 { return input(1, i/n, i) }
+		if r.Rank() == 0 {
+			err = r.AllGather(r.ctx, plain.Slice(0, n), local)
+		} else {
+			err = r.AllGatherInPlace(r.ctx, local)
+		}
+	case r.Rank() == 0:
+		err = r.AllReduce(r.ctx, local, plain, reduceop.Sum)
+	default:
+		recv = buffer.Of(make([]float32, local.Len()))
+		err = r.AllReduce(r.ctx, local, recv, reduceop.Sum)
+	}
+	if !errors.Is(err, comm.ErrMismatch) {
+		ok(err)
+		r.holds(recv, want, r.arg)
+	}
+})
+
+func TestRegionMemoryAsASliceIsNeverSilentlyWrong(t *testing.T) {
+	for _, call := range []string{"AllGather", "AllReduce"} {
+		t.Run(call, func(t *testing.T) { run(t, disguised, call, hostSettings...) })
+	}
+}
+
+// NCCL's work is still queued when its region closes and the next one is made.
+var closeUnderWork = register("closeUnderWork", func(r *rank) {
+	old, stream := r.region(buffer.Float32, 100), r.stream()
+	source, word := r.region(buffer.Float32, 100), must(cudart.AllocPinned(r.gpu(), buffer.Uint32, 1))
+	open := &must(buffer.Elements[uint32](word.Buffer()))[0]
+	atomic.StoreUint32(open, 0)
+	r.write(source.Local(), constant(1))
+	r.allReduces(old, comm.Library)
+	ok(stream.WaitValue(word.Mapped(), cudart.AtLeast, 1))
+	ok(r.WithAlgorithm(comm.Library).Enqueue(r.ctx, stream, new(comm.Batch).AllReduce(source.Local(), old.Local(), reduceop.Sum)))
+	ok(old.Close())
+	fresh := r.region(buffer.Float32, 100)
+	atomic.StoreUint32(open, 1)
+	ok(stream.Synchronize(r.ctx))
+	r.holds(fresh.Local(), constant(0))
+	ok(r.Barrier(r.ctx))
+	ok(errors.Join(stream.Close(), word.Close()))
+})
+
+func TestEnqueuedWorkCannotWriteTheNextRegion(t *testing.T) {
+	gpusim.Current(t) // on hardware, the rendezvous may wait for the stream that is held up
+	run(t, closeUnderWork, "", setting{withNCCL, 2, false})
+}
+
+var closeAfterEnqueue = register("closeAfterEnqueue", func(r *rank) {
+	region, stream := r.region(buffer.Float32, 100), r.stream()
+	result := must(cudart.Alloc(r.gpu(), buffer.Float32, 100))
+	r.write(region.Local(), r.inputOf(1))
+	ok(r.Barrier(r.ctx))
+	// Rank 0's kernel has to wait for rank 1's, which Close must allow.
+	time.Sleep(time.Duration(r.Rank()) * 50 * time.Millisecond)
+	ok(r.WithAlgorithm(comm.OneShot).Enqueue(r.ctx, stream, new(comm.Batch).AllReduce(region.Local(), result.Buffer(), reduceop.Sum)))
+	start := time.Now()
+	ok(errors.Join(r.world.Close(), stream.Synchronize(r.ctx)))
+	if r.Rank() == 0 && time.Since(start) < time.Second { // on a starved machine the time may run out
+		r.holds(result.Buffer(), r.sumOf(1))
+	}
+	ok(errors.Join(stream.Close(), result.Close()))
+})
+
+func TestCloseLetsEnqueuedKernelsFinish(t *testing.T) {
+	job := setting{withNCCL, 2, true}.job(t, "")
+	job.Env = []string{"GOCCL_CHECK=off"} // or Close would wait for the check anyway
+	testjob.Run(t, closeAfterEnqueue, job)
+}
 
 var cancelKernel = register("cancelKernel", func(r *rank) {
 	region := r.region(buffer.Float32, 100)

@@ -6,7 +6,7 @@
 //
 //   - The communicator's collectives on [Region.Local] read the peers' memory
 //     where it is. On GPUs, kernels of this library run the small and medium ones
-//     in place of NCCL. Communicator.WithAlgorithm forces one.
+//     in place of NCCL. [comm.Communicator.WithAlgorithm] forces an algorithm.
 //   - Your own code reaches the other ranks through [Region.Peer] and
 //     [Region.Multicast], and orders its accesses with barriers and signals.
 //

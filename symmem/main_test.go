@@ -164,7 +164,7 @@ func (r *rank) previous() int                               { return (r.Rank() +
 
 // part returns an amount of work that suits the memory: the simulator is slow.
 func (r *rank) part(onHost, onGPU int) int {
-	if r.where == host || gpusim.Real() {
+	if r.where == host || gpusim.Real() && os.Getenv("GOCCL_SIM") == "" { // which a rehearsal for hardware sets
 		return onHost
 	}
 	return onGPU

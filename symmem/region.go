@@ -12,22 +12,41 @@ import (
 
 // Region is memory of one type and length on every rank of a communicator, all
 // of which each rank can reach. Ranks are the communicator's. Goroutines may share it.
+//
+// A nil or zero Region has no ranks and no elements, and gives [comm.ErrArgument].
 type Region struct {
 	comm   *core.Comm
 	dtype  buffer.DType
 	memory *symmetric.Region // nil on a rank that is not a member
 }
 
+var errNoRegion = fault.Argument("symmem: the region is nil or zero, want one from Rendezvous")
+
+func (r *Region) missing() bool { return r == nil || r.comm == nil }
+
 // Rank returns this rank's number, or -1 if it is not a member.
-func (r *Region) Rank() int { return r.comm.Rank() }
+func (r *Region) Rank() int {
+	if r.missing() {
+		return -1
+	}
+	return r.comm.Rank()
+}
 
 // Size returns the number of ranks.
-func (r *Region) Size() int { return r.comm.Size() }
+func (r *Region) Size() int {
+	if r.missing() {
+		return 0
+	}
+	return r.comm.Size()
+}
 
 // Local returns this rank's elements. The communicator's collectives on them, or
 // on slices of them, need no staging copy. All ranks must then pass the same
 // region at the same offset.
 func (r *Region) Local() buffer.Buffer {
+	if r.missing() {
+		return buffer.Buffer{}
+	}
 	if r.memory == nil {
 		return empty(r.dtype)
 	}
@@ -38,6 +57,9 @@ func (r *Region) Local() buffer.Buffer {
 // [buffer.Elements] gives their slice. On a GPU the buffer is on this rank's
 // device, for kernels and copies there. It stays valid when that rank closes the region.
 func (r *Region) Peer(rank int) (buffer.Buffer, error) {
+	if r.missing() {
+		return buffer.Buffer{}, errNoRegion
+	}
 	if r.memory == nil {
 		return empty(r.dtype), nil
 	}
@@ -47,10 +69,13 @@ func (r *Region) Peer(rank int) (buffer.Buffer, error) {
 	return r.memory.Data(rank), nil
 }
 
-// SignalPad returns a rank's pad: at least [Channels] Uint32 words for each rank,
-// zero at first, where the elements are. It is for your own kernels to synchronise
-// with; the library never touches it.
+// SignalPad returns a rank's scratch words, for your own kernels to synchronise with:
+// at least [Channels] times Size of type Uint32, zero at first, in the same kind of
+// memory as the elements. The library never touches them, not even in PutSignal.
 func (r *Region) SignalPad(rank int) (buffer.Buffer, error) {
+	if r.missing() {
+		return buffer.Buffer{}, errNoRegion
+	}
 	if r.memory == nil {
 		return empty(buffer.Uint32), nil
 	}
@@ -62,9 +87,14 @@ func (r *Region) SignalPad(rank int) (buffer.Buffer, error) {
 
 // Multicast returns the address at which one instruction reaches the elements of
 // all ranks. It is only for the multimem instructions of your own kernels: no copy
-// or collective may be given it. Where the region has no such address, all ranks
-// get an [errors.ErrUnsupported] that says why.
-func (r *Region) Multicast() (b buffer.Buffer, err error) {
+// or collective may be given it, and it is good only until the first rank closes the
+// region. Where there is no such address, all ranks get an [errors.ErrUnsupported] that says why.
+func (r *Region) Multicast() (buffer.Buffer, error) {
+	if r.missing() {
+		return buffer.Buffer{}, errNoRegion
+	}
+	var b buffer.Buffer
+	var err error
 	if r.memory == nil {
 		err = fault.Unsupported("this rank is not a member")
 	} else if err = r.memory.Err(); err == nil {

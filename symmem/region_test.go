@@ -115,6 +115,22 @@ var nonMember = register("nonMember", func(r *rank) {
 	}
 })
 
+func TestNilAndZeroRegions(t *testing.T) {
+	for _, r := range []*symmem.Region{nil, {}} {
+		if r.Rank() != -1 || r.Size() != 0 || r.Local().Len() != 0 || r.Close() != nil {
+			t.Errorf("the region has rank %d of %d, and %v", r.Rank(), r.Size(), r.Local())
+		}
+		for i, err := range []error{
+			second(r.Peer(0)), second(r.SignalPad(0)), second(r.Multicast()),
+			r.Barrier(t.Context()), r.WaitSignal(t.Context(), 0, 0), r.EnqueueBarrier(t.Context(), nil),
+		} {
+			if !errors.Is(err, comm.ErrArgument) {
+				t.Errorf("call %d gave %v, want ErrArgument", i, err)
+			}
+		}
+	}
+}
+
 func TestNonMember(t *testing.T) { run(t, nonMember, "", hostSettings...) }
 
 var badArguments = register("badArguments", func(r *rank) {

@@ -16,7 +16,7 @@ const Channels = symmetric.Channels
 
 // Barrier returns when every rank has reached its barrier on this region. What any
 // rank wrote before it, all can read after it. On a GPU it first waits for the
-// stream of the communicator that made the region, as a collective does.
+// default stream, or for the one of the WithStream view that made the region.
 //
 // It uses no channel, and is in no order with the communicator's collectives.
 // It fails as [Region.WaitSignal] does.
@@ -47,6 +47,8 @@ func (r *Region) EnqueueBarrier(ctx context.Context, s *cudart.Stream) error {
 }
 
 // EnqueuePutSignal puts a [Region.PutSignal] on s, a stream on the region's GPU, and returns.
+// Like the other Enqueue methods it may be captured in a graph, and on a host region
+// it gives [errors.ErrUnsupported].
 func (r *Region) EnqueuePutSignal(ctx context.Context, s *cudart.Stream, rank, channel int) error {
 	return r.enqueue(ctx, symmetric.Signal{Action: symmetric.Put, Peer: rank, Channel: channel}, s)
 }
@@ -62,7 +64,7 @@ func (r *Region) EnqueueWaitSignal(ctx context.Context, s *cudart.Stream, rank, 
 }
 
 func (r *Region) enqueue(ctx context.Context, s symmetric.Signal, on *cudart.Stream) error {
-	if on == nil && r.memory != nil {
+	if on == nil && !r.missing() && r.memory != nil {
 		return r.wrap(s, fault.Argument("the stream is nil, want one (the default stream is cudart.BorrowStream(device, 0))"))
 	}
 	return r.signal(ctx, s, on)
@@ -70,6 +72,9 @@ func (r *Region) enqueue(ctx context.Context, s symmetric.Signal, on *cudart.Str
 
 // signal puts s on a stream, or if that is nil does it from the host.
 func (r *Region) signal(ctx context.Context, s symmetric.Signal, on *cudart.Stream) error {
+	if r.missing() {
+		return errNoRegion
+	}
 	if r.memory == nil {
 		return nil
 	}

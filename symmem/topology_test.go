@@ -52,6 +52,26 @@ func TestTwoHostsWithTheSameOrdinals(t *testing.T) {
 	runOn(t, gpusim.Config{Devices: 4, Fabrics: []int{1, 1}}, works, testjob.Job{NodeSizes: []int{4, 4}, Backend: "nccl", Arg: withNCCL})
 }
 
+// Before 2.23, NCCL's kernels write straight into the buffers of the process's other ranks.
+var peerAccess = register("peerAccess", func(r *rank) {
+	region := r.region(buffer.Float32, 300)
+	r.allReduces(region, comm.Library)
+	if r.Rank() == 0 {
+		stream, addr := must(cudart.NewStream(r.next(), nil)), region.Local().Addr()
+		defer stream.Close()
+		ok(stream.Memset(buffer.OnDevice(r.next(), addr, buffer.Float32, 300), 0))
+		ok(stream.Synchronize(r.ctx))
+		r.holds(region.Local(), constant(0))
+	}
+	ok(r.Barrier(r.ctx))
+})
+
+func TestOldNCCLReachesRegionsFromOtherGPUs(t *testing.T) {
+	if gpusim.Isolated(t, gpusim.Config{NCCL: 22203}) {
+		run(t, peerAccess, "", setting{withNCCL, 2, false})
+	}
+}
+
 func TestEveryRankSeesItsGPUAsZero(t *testing.T) {
 	job := setting{withNCCL, 2, true}.job(t, "")
 	if gpusim.Real() {

@@ -49,6 +49,22 @@ func (s *Slab) Attach(rank int, t Ticket) error {
 // Open lets the GPU reach all ranks' memory. That may wait for its work.
 func (s *Slab) Open() error { return s.addresses.SetAccess(0, s.Ranks*s.Bytes, s.Device) }
 
+// OpenToPeers lets the process's other GPUs reach this rank's memory at the same
+// addresses, as far as they can. That may wait for their work.
+func (s *Slab) OpenToPeers() error {
+	count, err := cudart.DeviceCount()
+	for peer := 0; peer < count && err == nil; peer++ {
+		var can bool
+		if peer != s.Device {
+			can, err = cudart.Device(peer).CanAccessPeer(s.Device)
+		}
+		if can {
+			_ = s.addresses.SetAccess(s.Rank*s.Bytes, s.Bytes, peer) // a GPU has room for only so many peers
+		}
+	}
+	return err
+}
+
 // View returns all ranks' memory.
 func (s *Slab) View() view.View { return view.View(s.addresses.Buffer()) }
 

@@ -14,6 +14,9 @@ const (
 
 	// Channels is the number of independent signal channels.
 	Channels = 32
+
+	// BarrierChannel is where barriers are counted.
+	BarrierChannel = Channels
 )
 
 const (
@@ -24,12 +27,15 @@ const (
 	maxShare       = slotsPerThread * maxThreads
 	scratchOffset  = 16384
 
-	counterBytes   = 8 // the signals sent to one peer, and those taken from it
-	barrierChannel = Channels
+	counterBytes = 8
 )
 
 // SignalBytes returns the size of each rank's signal memory.
-func SignalBytes(ranks int) int { return (Channels + 1) * ranks * counterBytes }
+func SignalBytes(ranks int) int { return CounterOffset(ranks, BarrierChannel+1, 0) }
+
+// CounterOffset returns where a rank's signal memory has two uint32, which may wrap:
+// the signals that it has sent a peer on a channel, and those that it has taken from it.
+func CounterOffset(ranks, channel, peer int) int { return (channel*ranks + peer) * counterBytes }
 
 // collectiveArgs is struct Collective.
 type collectiveArgs struct {

@@ -49,7 +49,7 @@ func (s *Signals) Wait(stream *cudart.Stream, status *Status, rank, channel int)
 // the channels. A rank's barriers must run one after another, and after an aborted one
 // the ranks no longer agree on which is which.
 func (s *Signals) Barrier(stream *cudart.Stream, status *Status) error {
-	return s.exchange(stream, status, put|wait, 0, s.size, barrierChannel)
+	return s.exchange(stream, status, put|wait, 0, s.size, BarrierChannel)
 }
 
 func (s *Signals) check(rank, channel int) error {
@@ -79,6 +79,6 @@ func (s *Signals) exchange(stream *cudart.Stream, status *Status, do action, fir
 			return err
 		}
 	}
-	s.args.first, s.args.count, s.args.row = uint32(first), uint32(count), uint32(channel*s.size*counterBytes)
+	s.args.first, s.args.count, s.args.row = uint32(first), uint32(count), uint32(CounterOffset(s.size, channel, 0))
 	return launch(s.module.signal, stream, grid{blocks: 1, threads: count}, cudart.Struct(&s.args))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/goccl/goccl/internal/heap"
 	"github.com/goccl/goccl/nccl"
 )
 
@@ -49,7 +50,7 @@ func (e *Engine) end() {
 		if e.captured.Load() || !orderly && (e.running.Load() || e.enqueued.Load()) {
 			e.closeErr = e.destroy(orderly)
 		} else {
-			process.whenQuiet(func() { e.closeErr = e.destroy(orderly) })
+			heap.WhenQuiet(func() { e.closeErr = e.destroy(orderly) })
 		}
 	})
 }
@@ -72,9 +73,9 @@ func (e *Engine) destroy(orderly bool) error {
 func (e *Engine) free() {
 	if e.enqueued.Load() {
 		e.drain(context.Background(), e.tail.Query)
-		process.unwatch(e.tail)
+		heap.Unwatch(e.tail)
 	}
-	process.whenQuiet(func() {
+	heap.WhenQuiet(func() {
 		e.closeErr = errors.Join(e.closeErr, e.memory.close(), e.host.close(), e.tail.Close(), e.stream.Close())
 	})
 	e.abort()

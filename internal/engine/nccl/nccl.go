@@ -4,7 +4,7 @@
 // memory (host.go) and waits. Whatever starts or stops NCCL's work goes to a
 // thread that the communicator has to itself (thread.go), so the caller can
 // always give up. Freeing waits for other kernels, so that thread does it too,
-// at a quiet moment (close.go, process.go).
+// at a quiet moment (close.go).
 package nccl
 
 import (
@@ -13,9 +13,7 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"os"
 	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +34,7 @@ const (
 	// Before it, NCCL's kernels write straight into the buffers of other ranks
 	// in the process, which memory from a pool does not allow.
 	takesPools    nccl.Version = 22300
+	takesConfFile nccl.Version = 22300
 	reducesFloat8 nccl.Version = 22400
 )
 
@@ -43,7 +42,7 @@ const (
 type Engine struct {
 	device, bucketBytes int
 	float8              bool // whether every rank can reduce 8-bit floats
-	blocking            bool // whether the environment overrules our choice
+	blocking            bool // whether NCCL's configuration overrules our choice
 	procs               int  // GOMAXPROCS
 	fail                func(error)
 
@@ -87,8 +86,7 @@ func Open(s engine.Setup, device, bucketBytes int) (engine.Engine, error) {
 		closing: make(chan struct{}), halted: make(chan struct{}), ended: make(chan struct{}), freed: make(chan struct{}),
 	}
 	e.tick.Stop()
-	blocking, _ := strconv.ParseInt(os.Getenv("NCCL_COMM_BLOCKING"), 0, 64)
-	e.blocking, e.launch = blocking == 1, e.launchGroup
+	e.launch = e.launchGroup
 	e.alive, e.abort = context.WithCancel(context.Background())
 	go e.serve()
 	if err := e.join(s); err != nil {
@@ -104,6 +102,7 @@ func Open(s engine.Setup, device, bucketBytes int) (engine.Engine, error) {
 // all are able to.
 func (e *Engine) join(s engine.Setup) error {
 	mine, local := probe(e.device)
+	e.blocking = forcedBlocking(mine.version)
 	all, err := s.AllGather(mine.encode())
 	if err != nil {
 		return err
@@ -138,7 +137,7 @@ func (e *Engine) join(s engine.Setup) error {
 		return fmt.Errorf("NCCL's unique id has %d bytes, want %d", len(parcel.Data), len(id))
 	}
 	return e.onThread(s, func() (err error) {
-		e.comm, err = nccl.InitRank(e.alive, e.device, size, nccl.UniqueID(parcel.Data), rank, &nccl.Config{NonBlocking: true})
+		e.comm, err = nccl.InitRank(e.alive, e.device, size, nccl.UniqueID(parcel.Data), rank, &nccl.Config{NonBlocking: !e.blocking})
 		return err
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/heap"
 )
 
 // Run puts the ops on the communicator's stream and waits for them, or leaves them on the caller's.
@@ -15,12 +16,14 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 	if e.alive.Err() != nil {
 		return errAborted
 	}
-	if !process.enter() {
-		if err := e.until(e.alive, call, func() (bool, error) { return process.enter(), nil }); err != nil {
+	if !heap.TryEnter() {
+		if err := e.until(e.alive, call, func() (bool, error) { return heap.TryEnter(), nil }); err != nil {
 			return err
 		}
 	}
-	defer process.leave()
+	defer heap.Leave()
+	process.running.Add(1)
+	defer process.running.Add(-1)
 	if s := call.EnqueueOn(); s != nil {
 		return e.enqueue(call, ops, s)
 	}
@@ -50,14 +53,13 @@ func (e *Engine) enqueue(call engine.Call, ops []engine.Op, s *cudart.Stream) er
 	if capturing {
 		e.captured.Store(true)
 	}
-	if !e.enqueued.Swap(true) {
-		process.watch(e.tail)
-	}
+	e.enqueued.Store(true)
 	if err = e.queue(call, ops, s); err != nil {
 		e.giveUp(err)
 	}
 	if !capturing {
 		err = errors.Join(err, e.tail.Record(s))
+		heap.Watch(e.tail)
 	}
 	if err != nil {
 		return err

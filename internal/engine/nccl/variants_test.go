@@ -22,6 +22,8 @@ func conform(t *testing.T, ranks int, c conformance.Config) {
 
 // TestVariants repeats the suite, and the failures whose handling depends on the release.
 func TestVariants(t *testing.T) {
+	conf := filepath.Join(t.TempDir(), "nccl.conf")
+	check(os.WriteFile(conf, []byte("#NCCL_COMM_BLOCKING=0\nNCCL_COMM_BLOCKING=1\n"), 0o600))
 	for _, v := range []struct {
 		name string
 		sim  gpusim.Config
@@ -33,6 +35,7 @@ func TestVariants(t *testing.T) {
 		// With cores to spare the engine spins where it would sleep.
 		{name: "2.32", sim: gpusim.Config{NCCL: 23203, SM: 100}, env: []string{"GOMAXPROCS", "16"}},
 		{name: "blocking", env: []string{"NCCL_COMM_BLOCKING", "1"}},
+		{name: "blocking by file", env: []string{"NCCL_CONF_FILE", conf}},
 		{name: "missing", sim: gpusim.Config{Missing: []string{
 			"ncclAlltoAll", "ncclGather", "ncclScatter", "ncclCommRevoke", "ncclCommShrink", "ncclCommSplit", "ncclCommRegister", "ncclMemAlloc",
 			"ncclCommWindowRegister", "cuMulticastCreate",

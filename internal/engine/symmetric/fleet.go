@@ -12,6 +12,7 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/heap"
 	"github.com/goccl/goccl/internal/kernel"
+	"github.com/goccl/goccl/nccl"
 )
 
 // fleet is one choice of a GPU for each rank, as one rank sees it. A communicator
@@ -19,6 +20,7 @@ import (
 type fleet struct {
 	shape       heap.Shape // of its slabs, but for their size
 	noMulticast error
+	peersWrite  bool // see ncclWritesPeers
 
 	code   *kernel.Module
 	status *kernel.Status
@@ -49,8 +51,9 @@ func (r *Runner) newFleet(m *meeting, device int, share cudart.Share, all cards)
 	f := &fleet{
 		shape:       heap.Shape{Device: device, Rank: m.Rank(), Ranks: m.Size(), Granule: granule, Share: share},
 		noMulticast: all.noMulticast(r.comm.Team().Members()), nextSlab: firstSlab,
+		peersWrite: r.onNCCL() && ncclWritesPeers(),
 	}
-	f.watcher = watcher{fleet: f, comm: r.comm, fail: m.Failer(), stop: make(chan struct{})}
+	f.watcher = watcher{fleet: f, comm: r.comm, audit: r.Audit, fail: m.Failer(), stop: make(chan struct{})}
 	err := m.step(f.open)
 	if err == nil {
 		f.home, err = m.newBlock(f, kernel.ControlBytes+trialBytes(m.Size()))
@@ -76,6 +79,13 @@ func (r *Runner) newFleet(m *meeting, device int, share cudart.Share, all cards)
 		}
 	}
 	return f, nil
+}
+
+// ncclWritesPeers reports whether NCCL's kernels use the addresses of other ranks in
+// the process as they are, which they do before 2.23. All ranks have one release.
+func ncclWritesPeers() bool {
+	version, err := nccl.LibraryVersion()
+	return err == nil && version < 22300
 }
 
 func (f *fleet) open() (err error) {
@@ -120,12 +130,13 @@ func (m *meeting) startKernels(f *fleet, blocks int) error {
 
 // close has everything freed once the kernels, which must have been aborted, are gone.
 func (f *fleet) close() {
-	f.watcher.close()
 	f.mu.Lock()
 	f.closed = true
 	f.mu.Unlock()
-	heap.Later(f.free)
-	f.release(f.home)
+	f.watcher.close(func() {
+		heap.Later(f.free)
+		f.release(f.home)
+	})
 }
 
 // free may wait for the work of every GPU.

@@ -131,7 +131,8 @@ func (g *gpuRegion) letGo() {
 	}
 	f.mu.Unlock()
 	_ = g.lastBarrier.Close()
-	f.release(g.block)
+	// Enqueued work holds no region but the one that our kernels read, and must not write the next one's block.
+	heap.Later(func() { f.release(g.block) })
 }
 
 func (g *gpuRegion) closing() {}

@@ -26,11 +26,11 @@ func (s sight) reached(n uint32) bool { return int32(s.offered-n) >= 0 || s.ente
 
 // counter returns where the signal kernel keeps an owner's sent and taken counts for a peer.
 func (g *gpuRegion) counter(owner, peer int, s Signal, words int) buffer.Buffer {
-	row := s.Channel
+	channel := s.Channel
 	if s.Action == Barrier {
-		row = kernel.Channels
+		channel = kernel.BarrierChannel
 	}
-	return g.block.at(owner, g.countersAt()+8*(row*g.fleet.shape.Ranks+peer), 4*words, buffer.Uint32)
+	return g.block.at(owner, g.countersAt()+kernel.CounterOffset(g.fleet.shape.Ranks, channel, peer), 4*words, buffer.Uint32)
 }
 
 // look reads the words from the host. A peer's closing comes first, so that what it sent before is seen.

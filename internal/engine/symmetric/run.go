@@ -1,6 +1,7 @@
 package symmetric
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -44,7 +45,7 @@ func (r *Runner) plan(op *engine.Op, call *kernel.Call) *gpuRegion {
 	hardware.Multicast = hardware.Multicast && g.memory.Multicast != 0
 	if call.Algorithm = kernel.Algorithm(op.Algorithm); op.Algorithm == engine.Auto {
 		// The limits are where NCCL is faster. Other backends would copy through the host.
-		if call.Algorithm = hardware.Choose(call.Shape); call.Algorithm == kernel.None && r.comm.Backend() != "nccl" {
+		if call.Algorithm = hardware.Choose(call.Shape); call.Algorithm == kernel.None && !r.onNCCL() {
 			call.Algorithm = kernel.TwoShot
 		}
 	}
@@ -54,12 +55,18 @@ func (r *Runner) plan(op *engine.Op, call *kernel.Call) *gpuRegion {
 	return g
 }
 
+func (r *Runner) onNCCL() bool { return r.comm.Backend() == "nccl" }
+
 // Supports reports whether a kernel runs op and, unless the algorithm is forced, is the fastest way.
 func (r *Runner) Supports(op *engine.Op) bool { return r.plan(op, new(kernel.Call)) != nil }
 
 // Run launches a kernel for each op, and waits for them or leaves them on the caller's stream.
 func (r *Runner) Run(call engine.Call, ops []engine.Op) error {
-	heap.Enter()
+	if !heap.TryEnter() {
+		if err := until(call, nil, func() (bool, error) { return heap.TryEnter(), nil }); err != nil {
+			return err
+		}
+	}
 	defer heap.Leave()
 	if on := call.EnqueueOn(); on != nil {
 		return r.enqueue(call, ops, on)
@@ -123,6 +130,21 @@ func (f *fleet) await(call engine.Call, s *cudart.Stream, err error) error {
 	// The rank that stopped them knows why, and the news is on its way.
 	deadline := time.Now().Add(2 * time.Second)
 	_ = until(call, nil, func() (bool, error) { return time.Now().After(deadline), nil })
+	return err
+}
+
+// Audit returns an error if a kernel that nobody waits for has given up. A peer that
+// aborts ends it through the GPUs, sooner than its news can come through the host.
+func (r *Runner) Audit() (err error) {
+	deadline := time.Now().Add(500 * time.Millisecond) // for that news, which says more
+	_ = until(nil, nil, func() (bool, error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for _, f := range r.fleets {
+			err = cmp.Or(err, f.gaveUp())
+		}
+		return err == nil || r.aborted || time.Now().After(deadline), nil
+	})
 	return err
 }
 

@@ -52,10 +52,15 @@ func (l *lane) follow(call engine.Call, s *cudart.Stream) error {
 	return until(call, nobody, event.Query)
 }
 
+// perThreadStream is CU_STREAM_PER_THREAD. A goroutine may change threads between a launch and its event.
+const perThreadStream = 2
+
 func (g *gpuRegion) refuse(s Signal, on *cudart.Stream) error {
 	switch device := g.fleet.shape.Device; {
 	case on != nil && on.Device() != device:
 		return fault.Argument("the stream is on GPU %d, want the region's GPU %d", on.Device(), device)
+	case on != nil && on.Handle() == perThreadStream:
+		return fault.Argument("the stream is the per-thread default one, want one that other threads can name")
 	case on == nil && s.Action == Barrier:
 		return nil
 	}

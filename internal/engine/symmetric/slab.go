@@ -32,6 +32,9 @@ func (m *meeting) newSlab(f *fleet, bytes int) (*slab, error) {
 	s := &slab{Slab: heap.Slab{Shape: f.shape}, id: f.slabsMade, noMulticast: f.noMulticast}
 	s.Bytes = heap.RoundUp(bytes, s.Granule)
 	err := m.mapSlab(s)
+	if err == nil && f.peersWrite {
+		err = m.step(s.OpenToPeers)
+	}
 	if err == nil && s.noMulticast == nil {
 		s.multicast = &heap.Multicast{Slab: &s.Slab}
 		if failure := m.mapMulticast(s.multicast); failure != nil {

@@ -13,6 +13,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
@@ -63,15 +64,23 @@ func (r *Runner) Abort(error) {
 // Close closes the regions on GPUs. Those on the host are left to their users,
 // whose slices of them would otherwise fault.
 func (r *Runner) Close() error {
-	r.Abort(nil)
 	r.mu.Lock()
-	fleets, regions := slices.Collect(maps.Values(r.fleets)), slices.Collect(maps.Values(r.regions))
+	fleets, regions, aborted := slices.Collect(maps.Values(r.fleets)), slices.Collect(maps.Values(r.regions)), r.aborted
 	r.mu.Unlock()
-	for _, g := range regions {
-		g.segment.Close()
+	if !aborted {
+		deadline := time.Now().Add(enqueuedWithin)
+		for _, f := range fleets {
+			_ = until(nil, nil, func() (bool, error) { return f.prune() || time.Now().After(deadline), nil })
+		}
 	}
+	r.Abort(nil)
+	// Fleets first: a graph's aborted kernel may not have ended yet. Freeing
+	// pinned memory waits for it, and unmapping a region may not.
 	for _, f := range fleets {
 		f.close()
+	}
+	for _, g := range regions {
+		g.segment.Close()
 	}
 	if len(fleets) > 0 {
 		heap.Settle()

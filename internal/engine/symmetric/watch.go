@@ -17,7 +17,9 @@ const (
 	// A kernel that has just taken its signal looks like one that waits for another,
 	// so it must look hopeless this many times in a row.
 	maxStrikes = 3
-	// closeWithin is how long Close waits for aborted kernels. They may be behind other work.
+	// enqueuedWithin is how long Close lets kernels finish by themselves, as the nccl engine does.
+	enqueuedWithin = time.Second
+	// closeWithin is how long it then waits for aborted kernels. They may be behind other work.
 	closeWithin = 200 * time.Millisecond
 )
 
@@ -41,9 +43,12 @@ type errand struct {
 type watcher struct {
 	fleet *fleet
 	comm  Comm
+	audit func() error
 	fail  func(error)
 	stop  chan struct{}
 	spare pool[pending]
+
+	judging sync.WaitGroup // keeps the fleet from being freed; added to only while there is a list
 
 	listMu   sync.Mutex
 	list     []*pending // in the order of their launch
@@ -52,7 +57,7 @@ type watcher struct {
 	failure  error // of a GPU
 }
 
-// track notes the kernel that was last put on a stream.
+// track notes the kernel that was last put on a stream, between heap.Enter and Leave.
 func (w *watcher) track(g *gpuRegion, s Signal, on *cudart.Stream) error {
 	capturing, err := on.Capturing()
 	if err != nil {
@@ -65,7 +70,7 @@ func (w *watcher) track(g *gpuRegion, s Signal, on *cudart.Stream) error {
 		}
 		p.errand, p.strikes = errand{g, s}, 0
 		g.holds.Add(1)
-		heap.Enter()
+		heap.Watch(p.event)
 	}
 	w.listMu.Lock()
 	defer w.listMu.Unlock()
@@ -109,10 +114,10 @@ func (w *watcher) retire(p *pending) bool {
 	} else if !done {
 		return false
 	}
+	heap.Unwatch(p.event)
 	p.g.letGo()
 	p.g = nil
 	w.spare.put(p)
-	heap.Leave()
 	return true
 }
 
@@ -124,10 +129,20 @@ func (w *watcher) prune() bool {
 	return len(w.list) == 0
 }
 
-func (w *watcher) close() {
+// close calls then once the last kernel has ended: in the background, if that takes long.
+func (w *watcher) close(then func()) {
 	close(w.stop)
-	deadline := time.Now().Add(closeWithin)
-	_ = until(nil, nil, func() (bool, error) { return w.prune() || time.Now().After(deadline), nil })
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = until(nil, nil, func() (bool, error) { return w.prune(), nil })
+		w.judging.Wait()
+		then()
+	}()
+	select {
+	case <-ended:
+	case <-time.After(closeWithin):
+	}
 }
 
 func (w *watcher) watch() {
@@ -137,7 +152,6 @@ func (w *watcher) watch() {
 		select {
 		case <-ticker.C:
 		case <-w.stop:
-			_ = until(nil, nil, func() (bool, error) { return w.prune(), nil })
 			return
 		}
 		w.listMu.Lock()
@@ -146,7 +160,7 @@ func (w *watcher) watch() {
 		watching, captured, err := w.watching, w.captured, w.failure
 		w.listMu.Unlock()
 		if err == nil {
-			err = w.fleet.gaveUp()
+			err = w.audit()
 		}
 		if err != nil {
 			w.fail(err)
@@ -185,8 +199,8 @@ func (w *watcher) judge() {
 		}
 	}
 	if len(oldest) > 0 {
-		heap.Enter() // keeps the fleet from being freed
-		defer heap.Leave()
+		w.judging.Add(1)
+		defer w.judging.Done()
 	}
 	w.listMu.Unlock()
 

@@ -1,6 +1,7 @@
 package heap
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -38,5 +39,34 @@ func TestAStuckFreeHoldsNobodyForEver(t *testing.T) {
 	case <-returned:
 	case <-time.After(time.Minute):
 		t.Error("Enter or Settle still waits")
+	}
+}
+
+type tail struct{ done atomic.Bool }
+
+func (t *tail) Query() (bool, error) { return t.done.Load(), nil }
+
+func TestAFreeWaitsForATailAndHoldsLaunchesBack(t *testing.T) {
+	var pending tail
+	Enter()
+	Watch(&pending)
+	Leave()
+	freed := make(chan string)
+	go WhenQuiet(func() {
+		begun := time.Now()
+		switch {
+		case !pending.done.Load():
+			freed <- "the free ran beside a kernel"
+		case TryEnter():
+			if Leave(); time.Since(begun) < patience/2 {
+				freed <- "a launch was let in beside the free"
+			}
+		}
+		close(freed)
+	})
+	time.Sleep(3 * lookEvery)
+	pending.done.Store(true)
+	for failure := range freed {
+		t.Error(failure)
 	}
 }
