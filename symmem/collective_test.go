@@ -338,7 +338,7 @@ func TestAStagedBatchKeepsItsOrder(t *testing.T) {
 
 // Rank 0 passes one side of an overlapping call as an ordinary slice.
 var disguised = register("disguised", func(r *rank) {
-	const n = 8
+	const n = 1024 // enough for shm to read the peers where they are
 	region := r.region(buffer.Float32, n*r.Size())
 	defer region.Close()
 	local := region.Local()
