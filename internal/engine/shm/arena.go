@@ -35,7 +35,8 @@ type arena struct {
 }
 
 const (
-	cacheLine = 64
+	cacheLine  = 64
+	pieceBytes = 32 << 10
 	// slotPadding holds a slot's header, and keeps the headers of all ranks out of one cache set.
 	slotPadding = 3 * heap.Line
 	// A rank's rings together take no more than this, and its slots as much again.
@@ -43,8 +44,9 @@ const (
 )
 
 func newArena(ranks int) *arena {
-	// A slot should stay in the cache, yet hold a worthwhile piece for every rank.
-	slot := min(max(ranks*(32<<10), 128<<10), 1<<20, (128<<20)/ranks)
+	// A rank's two slots should outgrow a core's own cache but fit the shared one,
+	// and hold a worthwhile piece for every rank.
+	slot := min(max(ranks*pieceBytes, 512<<10), 1<<20, (128<<20)/ranks)
 	ring := 256 << 10
 	for ring > 256 && ring*ranks > ringBudget {
 		ring /= 2

@@ -37,7 +37,7 @@ type Engine struct {
 	rank, size int
 	bucket     int
 	tiny       int // the most bytes that allReduceTiny takes
-	widest     int // the most bytes that a slot has for each rank
+	widest     int // the most bytes that a step has for each rank
 	*arena
 	aborted atomic.Bool
 
@@ -60,9 +60,9 @@ func Open(s engine.Setup, maxBucket int) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{rank: s.Rank(), size: s.Size(), arena: a, sources: make([][]byte, s.Size())}
-	e.bucket = min(maxBucket, max(bucketBytes, min(a.slotBytes, stagingBytes)))
-	e.widest = a.slotBytes / e.size / cacheLine * cacheLine
-	e.tiny = min(directBytes, oneShotBytes/e.size)
+	e.bucket = min(maxBucket, max(bucketBytes, min(e.size*pieceBytes, stagingBytes)))
+	e.widest = min(a.slotBytes, max(e.size*pieceBytes, bucketBytes)) / e.size / cacheLine * cacheLine
+	e.tiny = min(claimBytes, oneShotBytes/e.size)
 	e.steps.init(e)
 	return e, nil
 }

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/heap"
 )
 
 // header begins a slot. Its owner writes flags, hash and the payload, and then
@@ -20,7 +21,7 @@ type header struct {
 const (
 	headerBytes = int(unsafe.Sizeof(header{}))
 	inlineBytes = 2*cacheLine - headerBytes // the most payload that directly follows a header
-	claimBytes  = 1 << 10                   // beyond this, the processor's own prefetching does as well
+	claimBytes  = 1 << 10                   // the most that stays at the start of a slot, and is claimed ahead
 )
 
 const (
@@ -33,12 +34,13 @@ const stepsPerPoll = 256
 
 // steps is a rank's place in the sequence of steps that all ranks take.
 type steps struct {
-	step    uint32 // the last one posted
-	first   uint32 // of the current op
-	filled  int    // the size of the outbox, if it was asked for
-	arrived int    // ranks below this have posted it
-	headers [2][]*header
-	waiter  waiter
+	step      uint32 // the last one posted
+	first     uint32 // of the current op
+	filled    int    // the size of the outbox, if it is to be claimed
+	populated bool
+	arrived   int // ranks below this have posted it
+	headers   [2][]*header
+	waiter    waiter
 
 	call engine.Call
 	mark *engine.Mark
@@ -64,14 +66,38 @@ func payload(h *header, n int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(h), offset)), n)
 }
 
+// roaming returns n bytes of a slot, at a place that moves on with every use of
+// the slot. By the time a line comes round again it has left the readers' own
+// caches, and writing it takes nothing away from them, which is the slow part.
+func (e *Engine) roaming(h *header, n int, step uint32) []byte {
+	room := uint32(n+cacheLine-1) / cacheLine * cacheLine
+	offset := step / 2 % (uint32(e.slotBytes) / room) * room
+	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(h), cacheLine+offset)), n)
+}
+
 // outbox returns this rank's slot for the next step. Readers must ask for the same n.
 func (e *Engine) outbox(n int) []byte {
-	e.filled = n
-	return payload(e.headers[(e.step+1)&1][e.rank], n)
+	h := e.headers[(e.step+1)&1][e.rank]
+	if n <= claimBytes {
+		e.filled = n
+		return payload(h, n)
+	}
+	if !e.populated && !e.inProcess {
+		// Or else each of the first calls would stop for fresh pages.
+		heap.Populate(e.memory, e.slotAt(e.rank, 0), e.slotAt(e.rank+1, 0))
+		e.populated = true
+	}
+	return e.roaming(h, n, e.step+1)
 }
 
 // inbox returns a rank's slot of the last step.
-func (e *Engine) inbox(rank, n int) []byte { return payload(e.headers[e.step&1][rank], n) }
+func (e *Engine) inbox(rank, n int) []byte {
+	h := e.headers[e.step&1][rank]
+	if n <= claimBytes {
+		return payload(h, n)
+	}
+	return e.roaming(h, n, e.step)
+}
 
 // advance takes a step.
 func (e *Engine) advance() error {
@@ -113,7 +139,7 @@ func (e *Engine) advanceWith(flags engine.Flags) (engine.Flags, error) {
 	// The last rank to post gets here without sleeping, and so wakes the rest.
 	e.stepBell.RingIfAwaited()
 	// All have left the other slot, and the next step is likely to be like this one.
-	claim(unsafe.Pointer(e.headers[(step+1)&1][e.rank]), cacheLine+min(e.filled, claimBytes))
+	claim(unsafe.Pointer(e.headers[(step+1)&1][e.rank]), cacheLine+e.filled)
 	e.filled = 0
 	if differs != 0 {
 		return 0, engine.ErrDisagree
