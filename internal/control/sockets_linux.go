@@ -190,6 +190,9 @@ func (s *sockets) settle(rank int, p *peer, c *conn, fate string) {
 	p.mu.Unlock()
 	if over {
 		s.node.lose(rank, fate)
+	} else if c != nil {
+		// A peer that goes ends all its connections. If this one ended alone, messages are being lost.
+		time.AfterFunc(s.linkTimeout*2/5, func() { s.drop(rank, p, fate) })
 	}
 }
 

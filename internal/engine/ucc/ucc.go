@@ -46,6 +46,7 @@ type Engine struct {
 	sleeper atomic.Pointer[task]
 	spins   spins
 	ends    atomic.Uint64 // how many tasks have ended
+	traffic atomic.Uint64 // how often the waiter on the sockets has seen any
 	calls   atomic.Uint64 // how many Runs have begun
 	running atomic.Int32
 
@@ -110,6 +111,12 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) (err error) {
 	e.running.Add(1)
 	e.calls.Add(1)
 	defer e.running.Add(-1)
+	// A long call is many pieces, and none of their waits may last long enough to poll.
+	if max(ops[0].Send.Size(), ops[0].Recv.Size()) >= pieceBytes/2 {
+		if err := call.Poll(nil); err != nil {
+			return err
+		}
+	}
 	if kind := ops[0].Kind; kind == engine.Send || kind == engine.Recv {
 		err = e.transfers(call, ops)
 	} else {

@@ -94,7 +94,7 @@ func (w *waiter) wait(call engine.Call) error {
 	if w.team.sealed() {
 		pace = onSockets
 	}
-	start, ends := time.Now(), w.ends.Load()
+	start, ends, seen := time.Now(), w.ends.Load(), w.traffic.Load()
 	var polled, traffic, calm time.Duration // when each last was
 	for nap := time.Duration(0); ; {
 		ready := nap > 0 && w.spin(pace.spins) || w.sleep(nap)
@@ -108,7 +108,13 @@ func (w *waiter) wait(call engine.Call) error {
 		// that began with nothing to read is followed by a nap.
 		now := time.Since(start)
 		if ready {
-			nap, traffic, w.spun = 0, now, false
+			w.traffic.Add(1)
+		}
+		if latest := w.traffic.Load(); latest != seen {
+			seen, traffic = latest, now
+		}
+		if ready {
+			nap, w.spun = 0, false
 		} else {
 			nap = min(max((now-traffic)/pace.share, pace.shortestNap), longestNap)
 		}
