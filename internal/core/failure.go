@@ -312,6 +312,14 @@ func (s *state) abort(a Abort, origin int) {
 
 // Err returns why the communicator is broken, or nil.
 func (c *Comm) Err() error {
+	if c.s != nil && !c.s.broken.Load() {
+		// Enqueued kernels may have given up before the news of why has come.
+		if a, ok := c.Accelerator().(interface{ Audit() error }); ok {
+			if err := a.Audit(); err != nil {
+				c.s.failWith(err)
+			}
+		}
+	}
 	if c.s == nil || !c.s.broken.Load() {
 		return c.refusal
 	}

@@ -110,7 +110,7 @@ func (r *request) departure(awaited engine.Awaited) *cause {
 				}
 				return r.lost(rank, departures[rank].Text)
 			case awaited != nil || suspect >= 0:
-			case kind == control.Lost && r.seq != 0, r.involves(rank) && (kind == control.Lost || f.Last != 0 || r.deserted(departures)):
+			case kind == control.Lost && r.seq != 0 && !r.collected.Load(), r.involves(rank) && (kind == control.Lost || f.Last != 0 || r.deserted(departures)):
 				suspect = rank
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/goccl/goccl/cudart"
@@ -35,6 +36,8 @@ type request struct {
 	gpuTurn turn   // among all calls, on a GPU
 	turns   []turn // of each transfer
 	place   launch
+
+	collected atomic.Bool // whether only its transfers are left
 
 	agreed  bool // whether marks were compared
 	barrier [1]engine.Op

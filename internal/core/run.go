@@ -36,6 +36,8 @@ func (r *request) run() error {
 		r.blame(err)
 	} else {
 		r.turn.Done()
+		r.collected.Store(true)
+		defer r.collected.Store(false)
 	}
 	return cmp.Or(err, <-transfers)
 }
