@@ -134,7 +134,7 @@ func (e *Engine) inStretches(total int, do func(at, n int)) error {
 // result may overwrite them, and no further step is needed at the end.
 func (e *Engine) reduceThroughSlots(op *engine.Op, in peers, split bool) error {
 	out := outputOf(op)
-	width, chunk, mine := e.slotBytes, e.slotBytes, 0
+	width, chunk, mine := e.chunk, e.chunk, 0
 	if split {
 		width = e.share(len(out.bytes))
 		chunk, mine = width*e.size, width*e.rank

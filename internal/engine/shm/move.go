@@ -6,7 +6,7 @@ func (e *Engine) broadcast(op *engine.Op) error {
 	out := outputOf(op)
 	// The root fills one slot while the others read the other, so a message is
 	// cut in a few pieces even if it would fit one.
-	width := min(max(len(out.bytes)/4/cacheLine*cacheLine, 16<<10), e.slotBytes)
+	width := min(max(len(out.bytes)/4/cacheLine*cacheLine, 16<<10), e.chunk)
 	for at := 0; ; {
 		data := window(out.bytes, at, width)
 		if op.Peer == e.rank {
@@ -28,7 +28,7 @@ func (e *Engine) broadcast(op *engine.Op) error {
 func (e *Engine) gather(op *engine.Op) error {
 	send, blocks, out := op.Send.Bytes(), op.RecvBlocks(e.size), outputOf(op)
 	longest := max(len(send), blocks.Longest())
-	width := min(longest, e.slotBytes)
+	width := min(longest, e.chunk)
 	for at := 0; ; {
 		own := window(send, at, width)
 		if op.Kind != engine.Gather || op.Peer != e.rank {

@@ -38,7 +38,7 @@ func (e *Engine) reduceWhole(op *engine.Op) error {
 	send, out := op.Send.Bytes(), outputOf(op)
 	gives := op.Kind == engine.AllReduce || op.Peer != e.rank
 	for at := 0; ; {
-		own := window(send, at, e.slotBytes)
+		own := window(send, at, e.chunk)
 		if gives {
 			copy(e.outbox(len(own)), own)
 		}

@@ -28,8 +28,9 @@ const (
 	MaxRanks = 4096
 
 	stagingBytes = 1 << 20
-	// A bucket is packed, reduced and unpacked within the second-level cache.
-	bucketBytes = 128 << 10
+	// A chunk is copied and reduced, and a bucket packed, reduced and unpacked,
+	// within the second-level cache. Many ranks need more, to have a piece each.
+	chunkBytes = 128 << 10
 )
 
 // Engine is one rank's end of a communicator in shared memory.
@@ -37,7 +38,8 @@ type Engine struct {
 	rank, size int
 	bucket     int
 	tiny       int // the most bytes that allReduceTiny takes
-	widest     int // the most bytes that a step has for each rank
+	chunk      int // the most bytes that a step moves from one rank
+	widest     int // and from one rank to each of the others
 	*arena
 	aborted atomic.Bool
 
@@ -60,8 +62,9 @@ func Open(s engine.Setup, maxBucket int) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{rank: s.Rank(), size: s.Size(), arena: a, sources: make([][]byte, s.Size())}
-	e.bucket = min(maxBucket, max(bucketBytes, min(e.size*pieceBytes, stagingBytes)))
-	e.widest = min(a.slotBytes, max(e.size*pieceBytes, bucketBytes)) / e.size / cacheLine * cacheLine
+	e.bucket = min(maxBucket, max(chunkBytes, min(e.size*pieceBytes, stagingBytes)))
+	e.chunk = min(a.slotBytes, max(e.size*pieceBytes, chunkBytes))
+	e.widest = e.chunk / e.size / cacheLine * cacheLine
 	e.tiny = min(claimBytes, oneShotBytes/e.size)
 	e.steps.init(e)
 	return e, nil
