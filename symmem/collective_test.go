@@ -196,8 +196,11 @@ func TestCallsAllocateNothing(t *testing.T) {
 
 var forced = register("forced", func(r *rank) {
 	floats, ints := r.region(buffer.Float32, 64), r.region(buffer.Int32, 64)
-	if _, err := floats.Multicast(); err != nil {
+	if multicast, err := floats.Multicast(); err != nil {
 		fails(r.WithAlgorithm(comm.Multimem).AllReduceInPlace(r.ctx, floats.Local(), reduceop.Sum), errors.ErrUnsupported)
+	} else {
+		fails(r.AllReduceInPlace(r.ctx, multicast, reduceop.Sum), comm.ErrArgument, "multicast")
+		fails(r.BroadcastCoalesced(r.ctx, []buffer.Buffer{multicast}, 0), comm.ErrArgument, "multicast")
 	}
 	fails(r.WithAlgorithm(comm.Multimem).AllGatherInPlace(r.ctx, floats.Local().Slice(0, 63)), errors.ErrUnsupported)
 	if r.where == withNCCL {

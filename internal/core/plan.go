@@ -168,11 +168,7 @@ func (r *request) use(v view.View) error {
 	if device, ok := v.Device(); ok && !slices.Contains(r.devices, device) {
 		r.devices = append(r.devices, device)
 	}
-	segment := v.Segment()
-	if segment != nil && v.Overlaps(segment.Multicast) {
-		return fault.Argument("a buffer is a region's multicast address, want Local or Peer")
-	}
-	if segment != nil && !slices.Contains(r.segments, segment) {
+	if segment := v.Segment(); segment != nil && !slices.Contains(r.segments, segment) {
 		if !segment.Acquire() {
 			return view.ErrSegmentClosed
 		}
