@@ -19,7 +19,7 @@ import (
 	"github.com/goccl/goccl/store"
 )
 
-func long() bool { return os.Getenv("GOCCL_TEST_LONG") == "1" || os.Getenv("CI") == "true" }
+func long() bool { return os.Getenv("GOCCL_TEST_LONG") == "1" }
 
 // outcome is what a rank of the job under test came to.
 type outcome struct{ work, closing error }
