@@ -76,7 +76,9 @@ func (v View) Size() int { return int(v.shape >> bytesShift) }
 func (v View) DType() uint8 { return uint8(v.shape & dtypeMask) }
 
 // Device returns the GPU's ordinal, or 0 and false for host memory.
-func (v View) Device() (int, bool) { return max(int(v.shape&deviceMask>>deviceShift)-1, 0), !v.OnHost() }
+func (v View) Device() (int, bool) {
+	return max(int(v.shape&deviceMask>>deviceShift)-1, 0), !v.OnHost()
+}
 
 // OnHost reports whether the view is of host memory.
 func (v View) OnHost() bool { return v.shape&deviceMask == 0 }

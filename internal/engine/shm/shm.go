@@ -66,7 +66,7 @@ func Open(s engine.Setup, maxBucket int) (*Engine, error) {
 	e.chunk = min(a.slotBytes, max(e.size*pieceBytes, chunkBytes))
 	e.widest = e.chunk / e.size / cacheLine * cacheLine
 	e.tiny = min(claimBytes, oneShotBytes/e.size)
-	e.steps.init(e)
+	e.initSteps()
 	return e, nil
 }
 

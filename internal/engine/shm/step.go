@@ -46,12 +46,12 @@ type steps struct {
 	mark *engine.Mark
 }
 
-func (s *steps) init(e *Engine) {
-	s.waiter.init(e)
-	for parity := range s.headers {
-		s.headers[parity] = make([]*header, e.size)
+func (e *Engine) initSteps() {
+	e.waiter.init(e)
+	for parity := range e.headers {
+		e.headers[parity] = make([]*header, e.size)
 		for rank := range e.size {
-			s.headers[parity][rank] = (*header)(unsafe.Pointer(&e.memory[e.slotAt(rank, parity)]))
+			e.headers[parity][rank] = (*header)(unsafe.Pointer(&e.memory[e.slotAt(rank, parity)]))
 		}
 	}
 }
