@@ -70,3 +70,19 @@ func TestNilsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestOverlapIsFoundAfterLikeBuffersPassed(t *testing.T) {
+	runOn(t, 2, func(ctx context.Context, c *comm.Communicator) error {
+		all := buffer.Of(make([]int32, 8))
+		apart := []buffer.Buffer{all.Slice(0, 3), all.Slice(4, 7)}
+		for _, overlapping := range [][]buffer.Buffer{{all.Slice(0, 3), all.Slice(2, 5)}, {all.Slice(0, 5), all.Slice(4, 7)}} {
+			if err := cmp.Or(c.AllReduceCoalescedInPlace(ctx, apart, reduceop.Sum), c.AllReduceCoalescedInPlace(ctx, apart, reduceop.Sum)); err != nil {
+				return err
+			}
+			if err := c.AllReduceCoalescedInPlace(ctx, overlapping, reduceop.Sum); !errors.Is(err, comm.ErrArgument) {
+				return fmt.Errorf("got %w, want ErrArgument", err)
+			}
+		}
+		return nil
+	})
+}

@@ -10,30 +10,36 @@ import (
 type bundle struct {
 	op      engine.Op // its type and views are of no meaning
 	buffers []buffer.Buffer
+	types   uint32 // a bit for each type among them
+	where   uint64 // a digest of their addresses
 }
 
 // coalesce packs small buffers of a type into buckets, and runs one op for each
 // bucket. Buffers that would fill much of one go by themselves.
 func (p *program) coalesce(b *bundle, staged bool) {
-	var done uint32 // a bit for each type
-	for i := range b.buffers {
-		op := b.op
-		if op.Type = b.typeOf(i); done&(1<<op.Type) == 0 {
-			done |= 1 << op.Type
-			p.coalesceType(b, op, i, staged)
+	op := b.op
+	if op.Kind == engine.Broadcast {
+		op.Type = buffer.Uint8 // it only moves bytes
+		p.coalesceType(b.buffers, op, b.types, staged)
+		return
+	}
+	for op.Type = buffer.Bool; op.Type.Size() > 0; op.Type++ {
+		if b.types&(1<<op.Type) != 0 {
+			p.coalesceType(b.buffers, op, 1<<op.Type, staged)
 		}
 	}
 }
 
-// typeOf returns the type that a buffer is packed as. A Broadcast only moves bytes.
-func (b *bundle) typeOf(i int) buffer.DType {
-	if b.op.Kind == engine.Broadcast {
-		return buffer.Uint8
-	}
-	return b.buffers[i].DType()
+// sieve picks the buffers that go into buckets.
+type sieve struct {
+	types   uint32
+	largest int
 }
 
-func (p *program) coalesceType(b *bundle, op engine.Op, first int, staged bool) {
+func (s sieve) ofType(v view.View) bool { return s.types>>(v.DType()&31)&1 != 0 }
+func (s sieve) packs(v view.View) bool  { return s.ofType(v) && v.Size() <= s.largest }
+
+func (p *program) coalesceType(buffers []buffer.Buffer, op engine.Op, types uint32, staged bool) {
 	area := p.area()
 	if p.err != nil {
 		return
@@ -42,23 +48,24 @@ func (p *program) coalesceType(b *bundle, op engine.Op, first int, staged bool) 
 	if op.Kind.Reduces() && !p.reduces(&op) {
 		capacity = min(capacity, area.Size()/2)
 	}
-	filled := 0
-	for i := first; i < len(b.buffers) && p.err == nil; i++ {
-		v := view.View(b.buffers[i])
-		if b.typeOf(i) != op.Type || v.Size() > capacity/4 {
+	s, large := sieve{types, capacity / 4}, false
+	first, filled := 0, 0
+	for i := range buffers {
+		v := view.View(buffers[i])
+		if !s.packs(v) {
+			large = large || s.ofType(v)
 			continue
 		}
 		if filled+v.Size() > capacity {
-			p.ship(op, area.Cut(0, filled))
-			filled = 0
+			p.ship(op, buffers[first:i], s, area.Cut(0, filled))
+			first, filled = i, 0
 		}
-		p.packed = append(p.packed, v)
 		filled += v.Size()
 	}
-	p.ship(op, area.Cut(0, filled))
+	p.ship(op, buffers[first:], s, area.Cut(0, filled))
 
-	for i := first; i < len(b.buffers); i++ {
-		if v := view.View(b.buffers[i]); v.Size() > capacity/4 && b.typeOf(i) == op.Type {
+	for i := 0; large && i < len(buffers); i++ {
+		if v := view.View(buffers[i]); s.ofType(v) && !s.packs(v) {
 			op.Send, op.Recv = v.Untagged(), v.Untagged()
 			p.collective(&op, staged)
 		}
@@ -66,17 +73,39 @@ func (p *program) coalesceType(b *bundle, op engine.Op, first int, staged bool) 
 	p.endGroup()
 }
 
-// ship packs the waiting buffers into a bucket, runs the op on it, and unpacks them.
-func (p *program) ship(op engine.Op, bucket view.View) {
+// ship packs buffers into a bucket, runs the op on it, and unpacks them.
+func (p *program) ship(op engine.Op, buffers []buffer.Buffer, s sieve, bucket view.View) {
 	gives, takes := p.roles(&op)
-	for at, i := 0, 0; gives && i < len(p.packed); i++ {
-		p.copy(bucket.Cut(at, p.packed[i].Size()), p.packed[i])
-		at += p.packed[i].Size()
+	if gives {
+		p.pack(buffers, s, bucket, false)
 	}
 	p.inArea(op, bucket)
-	for at, i := 0, 0; takes && i < len(p.packed); i++ {
-		p.copy(p.packed[i], bucket.Cut(at, p.packed[i].Size()))
-		at += p.packed[i].Size()
+	if takes {
+		p.pack(buffers, s, bucket, true)
 	}
-	p.packed = emptied(p.packed)
+}
+
+// pack copies buffers into a bucket, or back out of it. They are thousands, so
+// those on the host do not go through p.copy.
+func (p *program) pack(buffers []buffer.Buffer, s sieve, bucket view.View, back bool) {
+	var host []byte
+	if bucket.OnHost() {
+		host = bucket.Bytes()
+	}
+	for at, i := 0, 0; i < len(buffers) && p.err == nil; i++ {
+		v := view.View(buffers[i])
+		switch direct := host != nil && v.OnHost(); {
+		case !s.packs(v):
+			continue
+		case direct && back:
+			copy(v.Bytes(), host[at:])
+		case direct:
+			copy(host[at:], v.Bytes())
+		case back:
+			p.copy(v, bucket.Cut(at, v.Size()))
+		default:
+			p.copy(bucket.Cut(at, v.Size()), v)
+		}
+		at += v.Size()
+	}
 }

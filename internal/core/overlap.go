@@ -19,6 +19,14 @@ type extent struct {
 // checkOverlap refuses a request in which one op writes what another one uses.
 // Ops may run in any order, or at once, so the result would be undefined.
 func (r *request) checkOverlap() error {
+	// Training loops coalesce the same buffers every step, and sorting thousands
+	// costs about as much as reducing them. The mark covers their lengths.
+	var digest uint64
+	if len(r.calls) == 1 {
+		if digest = mix(r.mark.Hash, r.bundles[0].where) | 1; digest == r.s.disjoint {
+			return nil
+		}
+	}
 	r.extents = r.extents[:0]
 	for _, ops := range [...][]engine.Op{r.ops, r.transfers, r.local} {
 		for i := range ops {
@@ -42,17 +50,6 @@ func (r *request) checkOverlap() error {
 		}
 	}
 
-	// Training loops pass the same buffers every step, and sorting thousands
-	// costs about as much as reducing them.
-	digest := uint64(len(r.extents))
-	for _, e := range r.extents {
-		if digest = mix(digest^uint64(e.end)<<16^uint64(e.device), uint64(e.start)); e.written {
-			digest++
-		}
-	}
-	if digest == r.s.disjoint {
-		return nil
-	}
 	slices.SortFunc(r.extents, func(a, b extent) int { return cmp.Or(a.device-b.device, cmp.Compare(a.start, b.start)) })
 	var used, written uintptr // the furthest ends so far
 	for i, e := range r.extents {
@@ -72,12 +69,15 @@ func (r *request) checkOverlap() error {
 }
 
 func (r *request) addExtent(v view.View, written bool) {
-	if v.Size() == 0 {
-		return
+	if v.Size() > 0 {
+		r.extents = append(r.extents, extent{deviceOf(v), v.Addr(), v.Addr() + uintptr(v.Size()), written})
 	}
-	device, ok := v.Device()
-	if !ok {
-		device = -1
+}
+
+// deviceOf returns a view's GPU, or -1 on the host.
+func deviceOf(v view.View) int {
+	if device, ok := v.Device(); ok {
+		return device
 	}
-	r.extents = append(r.extents, extent{device, v.Addr(), v.Addr() + uintptr(v.Size()), written})
+	return -1
 }

@@ -338,23 +338,26 @@ func (r *request) addBundle(e *Entry, call *record, algorithm engine.Algorithm) 
 	}
 	call.reduce, call.algorithm, call.peer, call.buffers = b.op.Reduce, b.op.Algorithm, b.op.Peer, e.Buffers
 	r.sign(signature(&b.op)|1<<7, uint64(len(e.Buffers)))
+	hash, where, bytes, onGPU := r.mark.Hash, uint64(0), 0, s.onGPU()
 	for i := range e.Buffers {
 		v := view.View(e.Buffers[i])
-		if !v.Plain() || v.DType() != uint8(b.op.Type) || v.DType() == 0 || r.mode == enqueued || s.onGPU() {
+		if !v.Plain() || v.DType() != uint8(b.op.Type) || v.DType() == 0 || onGPU {
 			if err := r.addMember(b, i, v); err != nil {
 				return err
 			}
+			where = mix(where, uint64(deviceOf(v)))
 		}
-		r.mark.Hash = mix(r.mark.Hash, uint64(v.Size())<<8|uint64(v.DType()))
-		call.bytes += v.Size()
+		hash, where, bytes = mix(hash, uint64(v.Size())<<8|uint64(v.DType())), mix(where, uint64(v.Addr())), bytes+v.Size()
 	}
-	r.bytes += call.bytes
+	r.mark.Hash, b.where, call.bytes = hash, where, bytes
+	r.bytes += bytes
 	return nil
 }
 
 // addMember checks one buffer of a coalesced call as the op that it would be alone.
 func (r *request) addMember(b *bundle, i int, v view.View) (err error) {
 	op := &b.op
+	b.types |= 1 << v.DType()
 	op.Type, op.Send, op.Recv = buffer.DType(v.DType()), v.Untagged(), v.Untagged()
 	switch err = r.s.usableView("the buffer", v); {
 	case err != nil:

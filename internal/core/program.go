@@ -22,7 +22,6 @@ type program struct {
 
 	probe   engine.Op // what the engine is asked about
 	sources [][]byte
-	packed  []view.View
 }
 
 // maxSteps bounds how many steps gather before they are run.
