@@ -19,7 +19,7 @@ enum { SUM = 0, MAX = 2, FLOAT32 = 7, FLOAT64 = 8, NON_BLOCKING_STREAM = 1 };
 	X(cuDeviceGet, int *, int) \
 	X(cuDevicePrimaryCtxRetain, handle *, int) \
 	X(cuCtxSetCurrent, handle) \
-	X(cuStreamCreate, handle *, unsigned) \
+	X(cuStreamCreateWithPriority, handle *, unsigned, int) \
 	X(cuStreamSynchronize, handle) \
 	X(cuStreamDestroy_v2, handle) \
 	X(cuMemAlloc_v2, handle *, size_t) \
@@ -120,7 +120,7 @@ int main(int argc, char **argv) {
 	MUST(cuDeviceGet(&device, rank % devices));
 	MUST(cuDevicePrimaryCtxRetain(&context, device));
 	MUST(cuCtxSetCurrent(context));
-	MUST(cuStreamCreate(&stream, NON_BLOCKING_STREAM));
+	MUST(cuStreamCreateWithPriority(&stream, NON_BLOCKING_STREAM, 0));
 	MUST(cuMemAlloc_v2(&scalar, sizeof(double)));
 	MUST(ncclGetVersion(&version));
 	MUST(ncclCommInitRank(&comm, ranks, share_id(argv[3], rank), rank));
