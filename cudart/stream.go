@@ -5,9 +5,11 @@ import (
 	"math"
 	"sync/atomic"
 
+	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/internal/bind/cuda"
 	"github.com/goccl/goccl/internal/bind/dl"
 	"github.com/goccl/goccl/internal/bind/poll"
+	"github.com/goccl/goccl/internal/view"
 )
 
 // Stream is a queue of work on one device, which runs in order.
@@ -80,6 +82,22 @@ func (s *Stream) useOn(call string, device int) (*dl.Context, uintptr, error) {
 		return nil, 0, refuse(call, "the stream is on GPU %d, want GPU %d", s.device, device)
 	}
 	return s.use(call)
+}
+
+// useWith is use for work on one buffer, on the stream's device or pinned.
+func (s *Stream) useWith(call string, b buffer.Buffer) (*dl.Context, uintptr, error) {
+	v := view.View(b)
+	if err := v.Err(); err != nil {
+		return nil, 0, failed(call, err)
+	}
+	if device, ok := v.Device(); ok {
+		return s.useOn(call, device)
+	}
+	in, stream, err := s.use(call)
+	if err == nil {
+		err = reachable(in, call, "the buffer", v.Addr(), v.Size())
+	}
+	return in, stream, err
 }
 
 // Priority returns the priority that the stream was given (cuStreamGetPriority).

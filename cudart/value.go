@@ -4,58 +4,7 @@ import (
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/internal/bind/cuda"
 	"github.com/goccl/goccl/internal/bind/dl"
-	"github.com/goccl/goccl/internal/view"
 )
-
-// useWith is use for work on one buffer, on the stream's device or pinned.
-func (s *Stream) useWith(call string, b buffer.Buffer) (*dl.Context, uintptr, error) {
-	v := view.View(b)
-	if err := v.Err(); err != nil {
-		return nil, 0, failed(call, err)
-	}
-	if device, ok := v.Device(); ok {
-		return s.useOn(call, device)
-	}
-	in, stream, err := s.use(call)
-	if err == nil {
-		err = reachable(in, call, "the buffer", v.Addr(), v.Size())
-	}
-	return in, stream, err
-}
-
-// Memset queues setting every byte of dst, which is on the stream's device or
-// pinned (cuMemsetD8Async).
-func (s *Stream) Memset(dst buffer.Buffer, value byte) error {
-	in, stream, err := s.useWith("Memset", dst)
-	if err != nil || dst.Len() == 0 {
-		return err
-	}
-	return check(cuda.MemsetD8Async(in, dst.Addr(), value, uint64(view.View(dst).Size()), stream))
-}
-
-// Fill queues setting every element of dst to the given bits, such as
-// math.Float32bits(1). Elements must have 1, 2 or 4 bytes (cuMemsetD32Async and its kin).
-func (s *Stream) Fill(dst buffer.Buffer, bits uint32) error {
-	in, stream, err := s.useWith("Fill", dst)
-	if err != nil || dst.Len() == 0 {
-		return err
-	}
-	size := dst.DType().Size()
-	if size == 0 || size > 4 {
-		return refuse("Fill", "dst holds %v, want elements of 1, 2 or 4 bytes", dst.DType())
-	}
-	if err := checkWord("Fill", dst.Addr(), size, uint64(bits)); err != nil {
-		return err
-	}
-	switch n := uint64(dst.Len()); size {
-	case 1:
-		return check(cuda.MemsetD8Async(in, dst.Addr(), byte(bits), n, stream))
-	case 2:
-		return check(cuda.MemsetD16Async(in, dst.Addr(), uint16(bits), n, stream))
-	default:
-		return check(cuda.MemsetD32Async(in, dst.Addr(), bits, n, stream))
-	}
-}
 
 func checkWord(call string, addr uintptr, size int, value uint64) error {
 	switch {

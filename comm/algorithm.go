@@ -1,0 +1,26 @@
+package comm
+
+import "github.com/goccl/goccl/internal/engine"
+
+// WithAlgorithm returns a view of the communicator whose all-reduces, all-gathers
+// and reduce-scatters use a. One that cannot returns [errors.ErrUnsupported].
+// All ranks must use the same algorithm for a call.
+func (c *Communicator) WithAlgorithm(a Algorithm) *Communicator {
+	return (*Communicator)(c.core().WithAlgorithm(engine.Algorithm(a)))
+}
+
+// Algorithm is a way to run a collective. On a GPU, those other than Auto and
+// Library need buffers in symmetric memory.
+type Algorithm uint8
+
+// The algorithms.
+const (
+	Auto     Algorithm = iota // by size, rank count and memory
+	OneShot                   // each rank reduces everything; the fewest steps
+	TwoShot                   // each rank reduces a share, and all collect the shares
+	Multimem                  // the NVLink switch reduces; not in rank order
+	Library                   // the backend's own, as for memory that is not symmetric
+)
+
+// String returns the algorithm's name in Go.
+func (a Algorithm) String() string { return engine.Algorithm(a).String() }
