@@ -8,9 +8,10 @@ import (
 	"github.com/goccl/goccl/internal/view"
 )
 
-// Arg is one argument of a kernel. Making one allocates nothing.
+// Arg is one argument of a kernel, from [Value], [Pointer] or [Struct]. Making
+// one allocates nothing.
 type Arg struct {
-	param
+	param     param
 	bits      uint64
 	data      []byte // a struct; or, for an invalid Arg, the reason
 	hostBytes int    // of a pointer to the host, which must be pinned
@@ -26,7 +27,7 @@ type Scalar interface {
 func Value[T Scalar](v T) Arg {
 	a := Arg{param: param{bytes: int(unsafe.Sizeof(v)), class: integer}}
 	if one := T(1); one/2 != 0 {
-		a.class = float
+		a.param.class = float
 	}
 	*(*T)(unsafe.Pointer(&a.bits)) = v
 	return a

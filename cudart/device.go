@@ -107,7 +107,8 @@ func (d Device) CanAccessPeer(peer int) (bool, error) {
 }
 
 // Init starts the device's primary context, which takes time and device memory.
-// The methods above never do; all else does when it must.
+// Calling it is optional: whatever needs the context starts it. Name, PCIBusID,
+// UUID, Attribute, TotalBytes and CanAccessPeer do not need it.
 func (d Device) Init() error {
 	_, err := primary(int(d))
 	return err

@@ -25,13 +25,22 @@
 // # Arguments
 //
 // What makes something takes the device first. Copies take dst before src, as
-// Go's copy does. Lengths count elements, unless their names say bytes.
+// Go's copy does. Lengths count elements, unless their names say bytes; a
+// [Reservation] and a [Multicast] have no type, and their offsets are bytes too.
+//
+// # Memory
+//
+// [Alloc] is for ordinary device memory, [AllocPinned] for host memory that
+// streams can use, and [AllocPhysical] with [Reserve] for memory that is mapped
+// by hand. Each Export function or method has an Import function, which another
+// process calls.
 //
 // # Lifetimes
 //
 // Nothing has a finalizer: close what you make. Close may be called again, and
-// on nil; other calls on a closed object return [ErrClosed]. Goroutines may
-// share every type, but must not close an object while another uses it.
+// on nil; other calls on a closed object return [ErrClosed], and its Handle is
+// all ones. Goroutines may share every type, but must not close an object while
+// another uses it.
 // Closing memory or a module may wait for all work on the GPU, and on its
 // peers, so never do it while a kernel waits for this goroutine.
 //

@@ -9,10 +9,10 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 )
 
-// Failures that the driver has no part in. They are package comm's too.
+// Failures that the driver has no part in. They are the same values as package comm's.
 var (
-	ErrArgument = fault.ErrArgument
-	ErrClosed   = fault.ErrClosed
+	ErrArgument = fault.ErrArgument // the call was refused before it did anything
+	ErrClosed   = fault.ErrClosed   // the call was given a closed object
 )
 
 // Error is a CUresult. Reach it with errors.Is or errors.As.

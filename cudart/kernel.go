@@ -31,7 +31,7 @@ func (d Dim) extent() (x, y, z uint32, ok bool) {
 	return uint32(d.X), uint32(max(d.Y, 1)), uint32(max(d.Z, 1)), ok
 }
 
-// Handle returns the CUfunction.
+// Handle returns the CUfunction, which is valid until the module is closed.
 func (k *Kernel) Handle() uintptr { return k.handle }
 
 func (k *Kernel) usable(call string) error {
@@ -89,11 +89,11 @@ func (k *Kernel) returnFrame(f *frame) {
 }
 
 func (k *Kernel) checkArg(in *dl.Context, i int, a *Arg) error {
-	switch want := k.params[i]; {
-	case a.class == invalid:
+	switch got, want := a.param, k.params[i]; {
+	case got.class == invalid:
 		return refuse("Launch", "%s: argument %d is invalid (%s)", k.name, i, string(a.data))
-	case a.bytes != want.bytes || a.class != want.class && a.class != untyped && want.class != untyped:
-		return refuse("Launch", "%s: argument %d is %v, want %v", k.name, i, a.param, want)
+	case got.bytes != want.bytes || got.class != want.class && got.class != untyped && want.class != untyped:
+		return refuse("Launch", "%s: argument %d is %v, want %v", k.name, i, got, want)
 	}
 	return reachable(in, "Launch", "a Pointer argument", uintptr(a.bits), a.hostBytes)
 }

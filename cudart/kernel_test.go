@@ -74,7 +74,11 @@ func TestLaunch(t *testing.T) {
 	if threads, blocks := bt.Must(scale.MaxThreadsPerBlock())(t), bt.Must(scale.BlocksPerMultiprocessor(256, 0))(t); threads != 1024 || blocks < 1 {
 		t.Errorf("up to %d threads, and %d blocks of 256 at once; want 1024 and some", threads, blocks)
 	}
+	open := module.Handle()
 	bt.OK(t, module.Close())
+	if closed := module.Handle(); open == 0 || open == closed || closed != ^uintptr(0) {
+		t.Errorf("the module's handle is %#x, and after Close %#x; want the driver's, and all ones", open, closed)
+	}
 	bt.Fails(t, put.Launch(s, oneBlock), cudart.ErrClosed, "module")
 }
 

@@ -49,8 +49,8 @@ func TestStreamOrderedMemory(t *testing.T) {
 }
 
 type shared struct {
-	Memory cudart.MemoryHandle
-	Event  cudart.EventHandle
+	Memory cudart.IPCHandle
+	Event  cudart.IPCEventHandle
 }
 
 func init() {
@@ -59,8 +59,8 @@ func init() {
 		if err := binary.Read(os.Stdin, binary.LittleEndian, &h); err != nil {
 			return err
 		}
-		m, memoryErr := cudart.OpenIPC(0, h.Memory)
-		e, err := cudart.OpenIPCEvent(0, h.Event)
+		m, memoryErr := cudart.ImportIPC(0, h.Memory)
+		e, err := cudart.ImportIPCEvent(0, h.Event)
 		if err = errors.Join(memoryErr, err); err != nil {
 			return err
 		}

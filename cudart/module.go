@@ -76,6 +76,9 @@ func driverParams(in *dl.Context, kernel uintptr) ([]param, error) {
 	}
 }
 
+// Handle returns the CUmodule.
+func (m *Module) Handle() uintptr { return m.handle.Load() }
+
 // Close unloads the module and its kernels (cuModuleUnload).
 func (m *Module) Close() error {
 	if m == nil {

@@ -14,7 +14,8 @@ import (
 )
 
 // Multicast is an NVSwitch object through which one multimem instruction
-// reaches memory on several GPUs. To set one up:
+// reaches memory on several GPUs. Offsets and sizes are in bytes, and multiples
+// of [MulticastGranularity]. To set one up:
 //
 //  1. One rank calls [NewMulticast] and exports it; the others import it.
 //  2. Each rank calls AddDevice. Agree that all have succeeded: the next steps wait for that.
@@ -34,17 +35,17 @@ type binding struct {
 	offset, bytes int
 }
 
-func multicastProp(call string, devices, bytes int, share Share) (*cuda.MulticastProp, error) {
-	if devices < 1 || devices > math.MaxInt32 || bytes < 0 {
-		return nil, refuse(call, "asked for %d bytes on %d devices, want a size and at least one device", bytes, devices)
+func multicastProp(call string, teamSize, bytes int, share Share) (*cuda.MulticastProp, error) {
+	if teamSize < 1 || teamSize > math.MaxInt32 || bytes < 0 {
+		return nil, refuse(call, "asked for %d bytes on %d devices, want a size and at least one device", bytes, teamSize)
 	}
-	return &cuda.MulticastProp{NumDevices: uint32(devices), Size: uint64(bytes), HandleTypes: uint64(share)}, share.check(call)
+	return &cuda.MulticastProp{NumDevices: uint32(teamSize), Size: uint64(bytes), HandleTypes: uint64(share)}, share.check(call)
 }
 
 // MulticastGranularity returns the granularity of an object of about that size,
 // and of what is bound to it (cuMulticastGetGranularity).
-func MulticastGranularity(device, devices, bytes int, share Share) (Granularity, error) {
-	prop, err := multicastProp("MulticastGranularity", devices, bytes, share)
+func MulticastGranularity(device, teamSize, bytes int, share Share) (Granularity, error) {
+	prop, err := multicastProp("MulticastGranularity", teamSize, bytes, share)
 	if err != nil {
 		return Granularity{}, err
 	}
@@ -54,14 +55,14 @@ func MulticastGranularity(device, devices, bytes int, share Share) (Granularity,
 		})
 }
 
-// NewMulticast makes an object for a team of that many devices, each of which
+// NewMulticast makes an object for a team of teamSize devices, each of which
 // binds up to bytes (cuMulticastCreate). It does not add device to the team.
-func NewMulticast(device, devices, bytes int, share Share) (*Multicast, error) {
-	prop, err := multicastProp("NewMulticast", devices, bytes, share)
+func NewMulticast(device, teamSize, bytes int, share Share) (*Multicast, error) {
+	prop, err := multicastProp("NewMulticast", teamSize, bytes, share)
 	if err != nil {
 		return nil, err
 	}
-	g, err := MulticastGranularity(device, devices, bytes, share)
+	g, err := MulticastGranularity(device, teamSize, bytes, share)
 	if err == nil {
 		err = g.check("NewMulticast", bytes)
 	}

@@ -61,7 +61,7 @@ func BorrowStream(device int, handle uintptr) *Stream {
 // Device returns the ordinal of the stream's GPU.
 func (s *Stream) Device() int { return s.device }
 
-// Handle returns the cudaStream_t. Once the stream is closed, it is all ones.
+// Handle returns the cudaStream_t.
 func (s *Stream) Handle() uintptr { return s.handle.Load() }
 
 func (s *Stream) use(call string) (*dl.Context, uintptr, error) {

@@ -46,10 +46,9 @@ type Condition int
 
 // The conditions.
 const (
-	AtLeast    Condition = cuda.StreamWaitValueGEQ // word - value >= 0 as a signed number, so counters may wrap
-	Equal      Condition = cuda.StreamWaitValueEQ  // word == value
-	AnyBitSet  Condition = cuda.StreamWaitValueAnd // word & value != 0
-	NorNonzero Condition = cuda.StreamWaitValueNor // ^(word | value) != 0
+	AtLeast   Condition = cuda.StreamWaitValueGEQ // word - value >= 0 as a signed number, so counters may wrap
+	Equal     Condition = cuda.StreamWaitValueEQ  // word == value
+	AnyBitSet Condition = cuda.StreamWaitValueAnd // word & value != 0
 )
 
 // WaitValue makes later work wait until word, one element of 4 or 8 bytes, meets
@@ -61,7 +60,7 @@ func (s *Stream) WaitValue(word buffer.Buffer, until Condition, value uint64) er
 	switch {
 	case err != nil:
 		return err
-	case until < AtLeast || until > NorNonzero:
+	case until < AtLeast || until > AnyBitSet:
 		return refuse("WaitValue", "the condition is %d, want one of the Condition constants", until)
 	case word.DType().Size() == 4:
 		return check(cuda.StreamWaitValue32(in, stream, word.Addr(), uint32(value), uint32(until)))

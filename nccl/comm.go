@@ -14,7 +14,8 @@ import (
 	"github.com/goccl/goccl/internal/bind/poll"
 )
 
-// Comm is one rank of a communicator. One goroutine at a time may use it.
+// Comm is one rank of a communicator, from [InitRank] or [InitAll]. One goroutine
+// at a time may use it.
 type Comm struct {
 	handle             atomic.Uintptr // 0 once closed
 	in                 *dl.Context

@@ -13,6 +13,10 @@
 // stream. Their arguments are in package comm's order: send, recv, root, op.
 // They queue work and return, with no allocation; [Comm.Wait] waits for it.
 //
+// Calls that only move data take every type. Reducing Bool, 16-bit integers or
+// complex numbers gives [errors.ErrUnsupported], and so does reducing 8-bit
+// floats without NCCL 2.24 and sm_90.
+//
 // Arguments are checked first, and refused with [ErrArgument]. That ranks agree
 // is not checked: as in C, they must make the same calls in the same order.
 // After any [Error] but [ErrInProgress], [Abort] the communicator.

@@ -10,10 +10,10 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 )
 
-// Failures that NCCL has no part in. They are package comm's too.
+// Failures that NCCL has no part in. They are the same values as package comm's.
 var (
-	ErrArgument = fault.ErrArgument
-	ErrClosed   = fault.ErrClosed
+	ErrArgument = fault.ErrArgument // the call was refused, and the communicator stays usable
+	ErrClosed   = fault.ErrClosed   // the call was given a closed communicator, stream or memory
 )
 
 // Error is an ncclResult_t. Reach it with errors.Is or errors.As.

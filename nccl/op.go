@@ -53,12 +53,10 @@ var dataTypes = [256]dataType{
 	buffer.Float8E4M3: {raw.Float8e4m3, reducesFloat8}, buffer.Float8E5M2: {raw.Float8e5m2, reducesFloat8},
 }
 
-// CanReduce reports whether NCCL can reduce a type on this rank. It cannot reduce
-// Bool, 16-bit integers or complex numbers, and 8-bit floats need NCCL 2.24 and
-// sm_90. Calls that only move data take every type.
-func (c *Comm) CanReduce(t buffer.DType) bool {
+// canReduce reports whether NCCL can reduce a type on this rank.
+func (c *Comm) canReduce(t buffer.DType) bool {
 	d := dataTypes[t]
-	return d.since == oldest || d.since == reducesFloat8 && c != nil && c.float8
+	return d.since == oldest || d.since == reducesFloat8 && c.float8
 }
 
 func (c *Comm) irreducible(call string, t buffer.DType) error {
@@ -82,7 +80,7 @@ func (c *Comm) NewPreMulSum(scalar buffer.Buffer) (Op, error) {
 		err = failed(call, v.Err())
 	case scalar.Len() != 1:
 		err = refuse(call, "scalar has %d elements, want 1", scalar.Len())
-	case !c.CanReduce(scalar.DType()):
+	case !c.canReduce(scalar.DType()):
 		err = c.irreducible(call, scalar.DType())
 	case !v.OnHost() && !usable(&scalar, c.device):
 		err = c.misplaced(call, "scalar", scalar)

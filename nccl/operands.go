@@ -87,7 +87,7 @@ func (o *operands) prepare(c *Comm, k *shape, part, whole *buffer.Buffer, op Op,
 		return refused(badOp)
 	case size == 0 && p.bytes == 0: // the zero Buffer
 		return nil
-	case t.since != oldest && !c.CanReduce(p.dtype):
+	case t.since != oldest && !c.canReduce(p.dtype):
 		return refused(badType)
 	case (p.addr|w.addr)&uintptr(size-1) != 0:
 		return refused(misaligned)

@@ -6,21 +6,21 @@ import (
 	raw "github.com/goccl/goccl/internal/bind/nccl"
 )
 
-// Send queues sending b to peer, whose Recv has the same type and length
+// Send queues sending buf to peer, whose Recv has the same type and length
 // (ncclSend). Sends and receives match in order. Those that depend on each other,
 // such as an exchange or a send to oneself, must share a [Group].
-func (c *Comm) Send(b buffer.Buffer, peer int, s *cudart.Stream) error {
+func (c *Comm) Send(buf buffer.Buffer, peer int, s *cudart.Stream) error {
 	var o operands
-	if err := o.prepare(c, &sending, &b, nil, Sum, peer, s); err != nil {
+	if err := o.prepare(c, &sending, &buf, nil, Sum, peer, s); err != nil {
 		return err
 	}
 	return o.send(c, o.part.addr, peer)
 }
 
-// Recv queues receiving b from peer; see Send (ncclRecv).
-func (c *Comm) Recv(b buffer.Buffer, peer int, s *cudart.Stream) error {
+// Recv queues receiving buf from peer; see Send (ncclRecv).
+func (c *Comm) Recv(buf buffer.Buffer, peer int, s *cudart.Stream) error {
 	var o operands
-	if err := o.prepare(c, &receiving, &b, nil, Sum, peer, s); err != nil {
+	if err := o.prepare(c, &receiving, &buf, nil, Sum, peer, s); err != nil {
 		return err
 	}
 	return o.recv(c, o.part.addr, peer)
