@@ -15,7 +15,7 @@ import (
 // maxIdle is how many connections a Client keeps between calls.
 const maxIdle = 2
 
-// Client is a Store on a TCPStore server, goccl's or PyTorch's.
+// Client is a [Store] on a TCPStore server, goccl's or PyTorch's. Get one from [Dial].
 //
 // Replies carry no request number, so calls that overlap each use a connection
 // of their own: a waiting Get holds up nothing else.
@@ -40,6 +40,9 @@ func Dial(ctx context.Context, address string) (*Client, error) {
 // DialFunc is Dial over the connections that dial makes, such as Unix sockets
 // or tunnels. Goroutines may call dial at the same time.
 func DialFunc(ctx context.Context, dial func(context.Context) (net.Conn, error)) (*Client, error) {
+	if dial == nil {
+		return nil, fault.Argument("store: DialFunc: dial is nil, want a function")
+	}
 	c := &Client{dial: dial}
 	c.open, c.cancel = context.WithCancel(context.Background())
 	err := c.use(ctx, func(l *link) error {
@@ -54,14 +57,14 @@ func DialFunc(ctx context.Context, dial func(context.Context) (net.Conn, error))
 	return c, nil
 }
 
-// Set implements Store.
+// Set implements [Store].
 func (c *Client) Set(ctx context.Context, key string, value []byte) error {
 	return c.do(ctx, "Set", key, value, func(l *link, key string) error {
 		return l.confirm(message{opSet}.blob(key).blob(string(value)))
 	})
 }
 
-// Get implements Store.
+// Get implements [Store].
 func (c *Client) Get(ctx context.Context, key string) (value []byte, err error) {
 	err = c.do(ctx, "Get", key, nil, func(l *link, key string) error {
 		for l.err == nil {
@@ -85,7 +88,7 @@ func (c *Client) Get(ctx context.Context, key string) (value []byte, err error) 
 	return value, nil
 }
 
-// Delete implements Store.
+// Delete implements [Store].
 func (c *Client) Delete(ctx context.Context, key string) error {
 	return c.do(ctx, "Delete", key, nil, func(l *link, key string) error {
 		l.send(message{opDelete}.blob(key))
@@ -94,7 +97,8 @@ func (c *Client) Delete(ctx context.Context, key string) error {
 	})
 }
 
-// Close hangs up, and fails the calls in progress. It may be repeated.
+// Close hangs up, and fails later calls and those in progress with
+// comm.ErrClosed. It may be called again.
 func (c *Client) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -55,6 +55,19 @@ func TestDialToSomethingElse(t *testing.T) {
 	}
 }
 
+func TestNilArguments(t *testing.T) {
+	ctx, l := testContext(t), listen(t)
+	if _, err := DialFunc(ctx, nil); !errors.Is(err, fault.ErrArgument) {
+		t.Errorf("DialFunc(nil) = %v, want an ErrArgument", err)
+	}
+	defer Serve(l, nil).Close()
+	c := connect(t, l.Addr().String())
+	must(t, c.Set(ctx, "k", []byte("v")))
+	if got, err := c.Get(ctx, "k"); err != nil || string(got) != "v" {
+		t.Errorf("Get from a server with no Memory = %q, %v", got, err)
+	}
+}
+
 // getFrom runs Get against a server's canned replies.
 func getFrom(replies []byte) ([]byte, error) {
 	conn := canned{from: bytes.NewReader(replies)}

@@ -9,14 +9,14 @@ import (
 // value is empty and ready. It must not be copied after first use.
 type Memory struct{ table table }
 
-// Set implements Store.
+// Set implements [Store].
 func (m *Memory) Set(ctx context.Context, key string, value []byte) error {
 	return m.do(ctx, "Set", key, value, func(key string) error {
 		return m.table.set(key, string(value))
 	})
 }
 
-// Get implements Store.
+// Get implements [Store].
 func (m *Memory) Get(ctx context.Context, key string) (value []byte, err error) {
 	err = m.do(ctx, "Get", key, nil, func(key string) error {
 		return m.table.await(ctx, func() (string, bool) {
@@ -30,7 +30,7 @@ func (m *Memory) Get(ctx context.Context, key string) (value []byte, err error) 
 	return value, err
 }
 
-// Delete implements Store.
+// Delete implements [Store].
 func (m *Memory) Delete(ctx context.Context, key string) error {
 	return m.do(ctx, "Delete", key, nil, func(key string) error {
 		m.table.remove(key)

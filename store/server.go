@@ -20,8 +20,11 @@ type Server struct {
 }
 
 // Serve answers the clients of l from m, in the background, until Close.
-// The caller may use m meanwhile. The Server owns l.
+// The caller may use m meanwhile; a nil m is an empty store. The Server owns l.
 func Serve(l net.Listener, m *Memory) *Server {
+	if m == nil {
+		m = new(Memory)
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{listener: l, stop: stop}
 	s.running.Go(func() { s.accept(ctx, &m.table) })
@@ -47,7 +50,7 @@ func (s *Server) accept(ctx context.Context, t *table) {
 	}
 }
 
-// Close frees the address and hangs up on every client. It may be repeated.
+// Close frees the address and hangs up on every client. It may be called again.
 func (s *Server) Close() error {
 	// The listener goes first, so that a client that redials cannot get back in.
 	err := s.listener.Close()

@@ -1,11 +1,15 @@
 // Package store is where the ranks of a job first meet: a small key-value
 // store, in memory or over PyTorch's TCPStore protocol.
 //
+// Under a launcher, group.Init finds or hosts the store itself. This package is
+// for starting without one: give group.Options any [Store], a rank and a size.
+//
 // A [Client] works with PyTorch's server, and PyTorch's clients work with a
 // [Server]. The protocol has no authentication and no encryption: whoever can
 // connect can read and change every key.
 //
-// A key has at most 8191 bytes and a value at most 8 MiB, as in PyTorch.
+// A key has at most 8191 bytes and a value at most 8 MiB, as in PyTorch. More is
+// refused with comm.ErrArgument.
 package store
 
 import (
