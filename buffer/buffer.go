@@ -3,6 +3,10 @@
 // A [Buffer] is a typed view of a Go slice ([Of]), of GPU memory ([OnDevice],
 // or an allocation from package cudart) or of symmetric memory. It carries its
 // own type and length, so calls need no count and can check what they are given.
+//
+// Where a Buffer is made wrongly, as by a Slice out of range, the mistake travels
+// in it: whichever call is given it returns comm.ErrArgument, and says why. This
+// package's own errors are that too.
 package buffer
 
 import (
@@ -36,20 +40,22 @@ func OnDevice(device int, addr uintptr, t DType, n int) Buffer {
 	return Buffer(view.OnDevice(device, addr, n*t.Size(), uint8(t)))
 }
 
-// Len returns the number of elements.
+// Len returns the number of elements. A Buffer that was made wrongly has none.
 func (b Buffer) Len() int { return view.View(b).Size() / max(b.DType().Size(), 1) }
 
 // DType returns the type of the elements.
 func (b Buffer) DType() DType { return DType(view.View(b).DType()) }
 
 // Addr returns the address of the first element, on the host or on the device.
+// It does not keep Go memory alive.
 func (b Buffer) Addr() uintptr { return view.View(b).Addr() }
 
 // Device returns the ordinal of the buffer's GPU, or false for host memory.
 func (b Buffer) Device() (int, bool) { return view.View(b).Device() }
 
-// Slice returns the elements from index from up to, not including, index to.
-// Out of range, it returns a Buffer that every call refuses, saying why.
+// Slice returns the elements from index from up to, not including, index to,
+// in the same memory. Out of range, it returns a Buffer that every call refuses,
+// saying why.
 func (b Buffer) Slice(from, to int) Buffer {
 	v := view.View(b)
 	if v.Err() != nil {

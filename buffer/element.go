@@ -39,7 +39,8 @@ var (
 )
 
 // Elements returns the slice behind a host buffer. T must match the buffer's
-// type. A slice of symmetric memory must not be used after its region is closed.
+// type, and the address must be aligned for it. A slice of symmetric or pinned
+// memory must not be used after that is closed.
 func Elements[T Element](b Buffer) ([]T, error) {
 	v := view.View(b)
 	if err := v.Err(); err != nil {

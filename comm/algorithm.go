@@ -3,8 +3,8 @@ package comm
 import "github.com/goccl/goccl/internal/engine"
 
 // WithAlgorithm returns a view of the communicator whose all-reduces, all-gathers
-// and reduce-scatters use a. One that cannot returns [errors.ErrUnsupported].
-// All ranks must use the same algorithm for a call.
+// and reduce-scatters use a. A call that cannot use it returns
+// [errors.ErrUnsupported]. All ranks must use the same algorithm for a call.
 func (c *Communicator) WithAlgorithm(a Algorithm) *Communicator {
 	return (*Communicator)(c.core().WithAlgorithm(engine.Algorithm(a)))
 }

@@ -21,7 +21,7 @@ func (c *Communicator) Send(ctx context.Context, buf buffer.Buffer, dst int) err
 	return c.core().Do(ctx, core.Entry{Name: core.Send, Send: buf, Peer: dst})
 }
 
-// Recv fills buf with what rank src sends next.
+// Recv fills buf with what rank src sends next, which must have the same type and length.
 func (c *Communicator) Recv(ctx context.Context, buf buffer.Buffer, src int) error {
 	return c.core().Do(ctx, core.Entry{Name: core.Recv, Send: buf, Peer: src})
 }
@@ -31,7 +31,8 @@ func (c *Communicator) Broadcast(ctx context.Context, buf buffer.Buffer, root in
 	return c.core().Do(ctx, core.Entry{Name: core.Broadcast, Send: buf, Peer: root})
 }
 
-// Reduce combines every rank's send, element by element, into the root's recv.
+// Reduce combines every rank's send, element by element, into the root's recv,
+// which has the same length.
 func (c *Communicator) Reduce(ctx context.Context, send, recv buffer.Buffer, root int, op reduceop.Op) error {
 	return c.core().Do(ctx, core.Entry{Name: core.Reduce, Send: send, Recv: recv, Peer: root, Reduce: op})
 }
@@ -41,7 +42,8 @@ func (c *Communicator) ReduceInPlace(ctx context.Context, buf buffer.Buffer, roo
 	return c.core().Do(ctx, core.Entry{Name: core.ReduceInPlace, Send: buf, Peer: root, Reduce: op})
 }
 
-// AllReduce combines every rank's send, element by element, into every rank's recv.
+// AllReduce combines every rank's send, element by element, into every rank's
+// recv, which has the same length.
 func (c *Communicator) AllReduce(ctx context.Context, send, recv buffer.Buffer, op reduceop.Op) error {
 	return c.core().Quick(ctx, core.AllReduce, send, recv, op)
 }
@@ -68,7 +70,8 @@ func (c *Communicator) AllGatherV(ctx context.Context, send, recv buffer.Buffer,
 	return c.core().Do(ctx, core.Entry{Name: core.AllGatherV, Send: send, Recv: recv, RecvCounts: counts})
 }
 
-// Gather fills block k of the root's recv with rank k's send.
+// Gather fills block k of the root's recv with rank k's send. The root's recv
+// holds Size()*send.Len() elements.
 func (c *Communicator) Gather(ctx context.Context, send, recv buffer.Buffer, root int) error {
 	return c.core().Do(ctx, core.Entry{Name: core.Gather, Send: send, Recv: recv, Peer: root})
 }
@@ -79,7 +82,8 @@ func (c *Communicator) GatherInPlace(ctx context.Context, buf buffer.Buffer, cou
 	return c.core().Do(ctx, core.Entry{Name: core.GatherInPlace, Send: buf, Count: count, Peer: root})
 }
 
-// Scatter fills rank k's recv with block k of the root's send.
+// Scatter fills rank k's recv with block k of the root's send. The root's send
+// holds Size()*recv.Len() elements.
 func (c *Communicator) Scatter(ctx context.Context, send, recv buffer.Buffer, root int) error {
 	return c.core().Do(ctx, core.Entry{Name: core.Scatter, Send: send, Recv: recv, Peer: root})
 }
@@ -109,12 +113,14 @@ func (c *Communicator) ReduceScatterV(ctx context.Context, send, recv buffer.Buf
 	return c.core().Do(ctx, core.Entry{Name: core.ReduceScatterV, Send: send, Recv: recv, SendCounts: counts, Reduce: op})
 }
 
-// AllToAll fills block j of rank k's recv with block k of rank j's send.
+// AllToAll fills block j of rank k's recv with block k of rank j's send. Both
+// have the same length, a multiple of Size().
 func (c *Communicator) AllToAll(ctx context.Context, send, recv buffer.Buffer) error {
 	return c.core().Quick(ctx, core.AllToAll, send, recv, 0)
 }
 
-// AllToAllInPlace exchanges block k of buf with rank k.
+// AllToAllInPlace is AllToAll with buf as both send and recv: it exchanges block k
+// with rank k.
 func (c *Communicator) AllToAllInPlace(ctx context.Context, buf buffer.Buffer) error {
 	return c.core().Do(ctx, core.Entry{Name: core.AllToAllInPlace, Send: buf})
 }

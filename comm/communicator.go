@@ -11,8 +11,8 @@ import (
 // group that made it, and is closed with it.
 //
 // Any goroutine may call its methods. Collectives run in the order in which they
-// were called. On the host, sends and receives are ordered only with those that
-// have the same peer and direction; on nccl all calls run in order.
+// were called. On shm and ucc, sends and receives are ordered only with those
+// that have the same peer and direction; on nccl all calls run in order.
 //
 // On a rank that is not a member, every call does nothing and returns nil.
 type Communicator core.Comm
@@ -30,7 +30,7 @@ func (c *Communicator) Rank() int { return c.core().Rank() }
 // Size returns the number of members.
 func (c *Communicator) Size() int { return c.core().Size() }
 
-// Member reports whether this rank is one of them.
+// Member reports whether this rank is in the communicator.
 func (c *Communicator) Member() bool { return c.Rank() >= 0 }
 
 // Backend returns "nccl", "shm" or "ucc", or "" if this rank is not a member.
@@ -54,6 +54,7 @@ func (c *Communicator) Agree(ctx context.Context, local error) error {
 
 // WithStream returns a view of the communicator whose calls wait for the work
 // that is on s, instead of that on the default stream. A nil s is the default again.
+// A view shares the communicator's order, state and lifetime.
 func (c *Communicator) WithStream(s *cudart.Stream) *Communicator {
 	return (*Communicator)(c.core().WithStream(s))
 }
@@ -62,7 +63,7 @@ func (c *Communicator) WithStream(s *cudart.Stream) *Communicator {
 type Stats struct {
 	Calls  uint64   // refused ones included; a batch is one
 	Bytes  uint64   // of the larger buffer of each operation
-	Recent []string // the last calls, oldest first, worded for people
+	Recent []string // the last calls, oldest first; the wording is for people, and may change
 }
 
 // Stats returns the communicator's counts and its last calls. It works on a broken one too.

@@ -1,4 +1,5 @@
-// Package comm has the collectives. Package group makes the communicators.
+// Package comm has the collectives: all-reduce, all-gather, all-to-all and the
+// rest, as methods of a [Communicator]. Package group makes the communicators.
 //
 // # Calls
 //
@@ -12,12 +13,20 @@
 // must be apart, or the same, or the smaller must be this rank's block of the
 // larger. Every backend takes host and GPU memory at any offset and length.
 //
+// # Overlap and streams
+//
+// A [Batch] is several calls that run together. [Communicator.Start] runs one
+// while the caller computes, and [Communicator.Enqueue] puts one on a CUDA stream.
+// Other calls on GPU memory first wait for the work on the default stream, or on
+// the one given to [Communicator.WithStream].
+//
 // # Numbers
 //
 // All ranks get the same bits. Integer sums wrap, and Avg truncates toward zero.
-// On the host, elements are combined in rank order, 8- and 16-bit floats
+// On the shm backend, elements are combined in rank order, 8- and 16-bit floats
 // accumulate in float32 and are rounded once, and NaN propagates through Min and
-// Max. NCCL chooses its own order and rounding.
+// Max. UCC chooses its own order. NCCL chooses its own order and rounding, and its
+// Min and Max drop a NaN.
 //
 // # Failure
 //

@@ -21,8 +21,10 @@ var (
 	ErrClosed = fault.ErrClosed
 )
 
-// RankError names the rank at fault. Get it with errors.As, as a *RankError. Its fields are
+// RankError names the rank at fault. Get it with errors.As, as a *RankError.
 //
-//	Rank int   // the world rank
-//	Err  error // what went wrong
+//	type RankError struct {
+//		Rank int   // the world rank
+//		Err  error // what went wrong; Unwrap returns it
+//	}
 type RankError = fault.RankError

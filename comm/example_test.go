@@ -180,3 +180,15 @@ func Example_badArgument() {
 	// rank 0: true
 	// comm: AllReduce: recv has 3 elements, want 4 (as many as send): invalid argument
 }
+
+// Ranks that make different calls all get an error, and the communicator is broken.
+func Example_mismatch() {
+	onRanks(2, func(ctx context.Context, c *comm.Communicator) (string, error) {
+		values := make([]float32, 4+c.Rank())
+		err := c.AllReduceInPlace(ctx, buffer.Of(values), reduceop.Sum)
+		return fmt.Sprint(errors.Is(err, comm.ErrMismatch), errors.Is(c.Err(), comm.ErrMismatch)), nil
+	})
+	// Output:
+	// rank 0: true true
+	// rank 1: true true
+}

@@ -12,6 +12,8 @@ import (
 // and on a GPU waits for what is on the caller's stream now. Its buffers must be
 // left alone until the work is done. Ending ctx cancels the work, which breaks
 // the communicator.
+//
+// Bad arguments are returned at once, with no Work. Any later failure is the Work's.
 func (c *Communicator) Start(ctx context.Context, b *Batch) (*Work, error) {
 	w, err := c.core().Start(ctx, b.list())
 	return (*Work)(w), err

@@ -2,10 +2,12 @@ package group_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
 	"github.com/goccl/goccl/buffer"
+	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
 	"github.com/goccl/goccl/reduceop"
 )
@@ -135,4 +137,26 @@ func ExampleMesh() {
 	// rank 1: shard 1 is on [1 3]
 	// rank 2: shard 0 is on [0 2]
 	// rank 3: shard 1 is on [1 3]
+}
+
+// Rank 0 leaves, and the others go on without it.
+func ExampleGroup_Shrink() {
+	onRanks(3, nil, func(ctx context.Context, world *group.Group) (string, error) {
+		if world.Rank() == 0 {
+			return "left", nil
+		}
+		if err := world.Global().Barrier(ctx); !errors.Is(err, comm.ErrPeerLost) {
+			return "lost nobody", err
+		}
+		survivors, err := world.Shrink(ctx)
+		if err != nil {
+			return "", err
+		}
+		defer survivors.Close()
+		return fmt.Sprint(survivors.Rank(), " of ", survivors.Ranks()), survivors.Global().Barrier(ctx)
+	})
+	// Output:
+	// rank 0: left
+	// rank 1: 0 of [1 2]
+	// rank 2: 1 of [1 2]
 }

@@ -61,17 +61,18 @@ func (g *Group) orNone() *Group {
 // Rank returns this rank's number in the group, or -1 if it is not a member.
 func (g *Group) Rank() int { return g.orNone().rank }
 
-// Size returns the number of members.
+// Size returns the number of members. A rank outside the group may not know
+// them, as after Split with a negative color: Size is then 0, and Ranks empty.
 func (g *Group) Size() int { return len(g.orNone().ranks) }
 
-// Member reports whether this rank is one of them.
+// Member reports whether this rank is in the group.
 func (g *Group) Member() bool { return g.Rank() >= 0 }
 
 // Ranks returns the members' world ranks, in the group's order. A rank's number
 // in the world never changes, so g.Ranks()[g.Rank()] is this rank's in every group.
 func (g *Group) Ranks() []int { return slices.Clone(g.orNone().ranks) }
 
-// Global returns the communicator of all members.
+// Global returns the communicator of all members. It involves no other rank.
 func (g *Group) Global() *comm.Communicator { return (*comm.Communicator)(g.orNone().global) }
 
 // notIn is what a group that this rank is not in makes: another such group.

@@ -17,6 +17,8 @@ import (
 // launcher, Open MPI, MPICH, Slurm or a Kubernetes indexed Job: at the least,
 // RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. With no launcher it is a world
 // of one. ctx bounds only Init itself.
+//
+// Ranks in separate processes need Linux. Elsewhere, use [Run].
 func Init(ctx context.Context, opts *Options) (*Group, error) {
 	world, err := initWorld(orBackground(ctx), opts)
 	return world, wrap("Init", err)

@@ -17,15 +17,17 @@ import (
 // Options configure [Init] and [Run]. Nil and the zero value mean the defaults.
 type Options struct {
 	// Backend forces "nccl", "shm" or "ucc", and fails if that cannot be had.
-	// If it is empty, GOCCL_BACKEND does. All ranks must ask for the same.
+	// Empty means GOCCL_BACKEND, and "auto" the usual choice whatever that
+	// says. All ranks must ask for the same.
 	Backend string
 
 	// Timeout bounds Init and each call. Zero means GOCCL_TIMEOUT or else ten
 	// minutes, and a negative one none.
 	Timeout time.Duration
 
-	// Devices gives the GPU for each local rank. By default a rank takes the
-	// GPU with the number of its local rank, or the only one that it sees.
+	// Devices gives the GPU's ordinal for each local rank, or under Run for each
+	// rank. By default a rank takes the GPU with the number of its local rank, or
+	// the only one that it sees.
 	Devices []int
 
 	// Store, with Rank and Size, takes the place of a launcher's environment. It
@@ -33,7 +35,8 @@ type Options struct {
 	Store      store.Store
 	Rank, Size int
 
-	// NodeSizes splits Run's ranks into nodes of consecutive ranks. By default they are one node.
+	// NodeSizes splits Run's ranks into nodes of consecutive ranks, and must add
+	// up to their number. By default they are one node.
 	NodeSizes []int
 }
 

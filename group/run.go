@@ -15,7 +15,8 @@ import (
 )
 
 // Run makes a job of n ranks in this process, calls fn on a goroutine for each,
-// and returns when all have. With a GPU for each rank it uses them all.
+// and returns when all have. n is from 1 to 4096. If there is a GPU for each
+// rank, the backend is nccl.
 //
 // When fn returns or panics, that rank's groups are closed and the other ranks
 // go on. The result wraps a *comm.RankError for each rank that failed, with the

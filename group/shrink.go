@@ -10,8 +10,9 @@ import (
 
 // Shrink makes a group of the members that have neither died nor closed g, in
 // the same order. They must all call it. It works on a broken group, without
-// rank 0, and while further ranks die or give up. A rank that dies just as Shrink ends may
-// still be listed; the new group's first call then fails, and it can be shrunk too.
+// rank 0, and while further ranks die or give up. A rank that dies just as Shrink
+// ends may still be listed; the new group's first call then fails, and it can be
+// shrunk too.
 //
 // The new group does not depend on g, which the caller should then close. If
 // Shrink fails it closes g, so that the others do not wait for this rank.

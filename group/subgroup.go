@@ -12,9 +12,9 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 )
 
-// New makes a group of the given world ranks, which must be members of g, in
-// ascending order. They must all call it; other ranks may, and get a group that
-// they are not in.
+// New makes a group of the given world ranks, each a member of g and listed once.
+// The group is in ascending order, whatever that of the list. Those ranks must all
+// call it; others may, and get a group that they are not in.
 func (g *Group) New(ctx context.Context, worldRanks []int) (*Group, error) {
 	ranks := slices.Sorted(slices.Values(worldRanks))
 	if err := g.checkRanks(ranks); err != nil {
@@ -44,9 +44,9 @@ func (g *Group) checkRanks(sorted []int) error {
 	return nil
 }
 
-// Split makes a group for each colour. All members must call it. Each gets the
-// group of those with its colour, ordered by key and then by their rank in g.
-// A negative colour gives a group that the caller is not in.
+// Split makes a group for each color. All members must call it. Each gets the
+// group of those with its color, ordered by key and then by their rank in g.
+// A negative color gives a group that the caller is not in.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	if !g.Member() {
 		return g.notIn("Split", nil)

@@ -3,6 +3,8 @@
 // Integers take every operator. Floats take all but the bitwise ones, and
 // complex numbers take Sum and Avg. Bool takes all but Avg: Sum and Max mean
 // "or", Product and Min mean "and".
+//
+// Package comm says in which order, and how precisely, floats are combined.
 package reduceop
 
 import "strconv"
@@ -14,8 +16,8 @@ type Op uint8
 const (
 	Sum     Op = 0  // integers wrap
 	Product Op = 1  // integers wrap
-	Min     Op = 2  // NaN propagates
-	Max     Op = 3  // NaN propagates
+	Min     Op = 2  // NaN propagates, except on NCCL
+	Max     Op = 3  // NaN propagates, except on NCCL
 	BOr     Op = 7  // bitwise or
 	BAnd    Op = 8  // bitwise and
 	BXor    Op = 9  // bitwise exclusive or

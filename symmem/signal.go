@@ -12,7 +12,9 @@ import (
 )
 
 // Channels is how many independent signal channels a region has, numbered from 0.
-const Channels = symmetric.Channels
+const Channels = 32
+
+var _ [Channels]struct{} = [symmetric.Channels]struct{}{} // the kernels have as many
 
 // Barrier returns when every rank has reached its barrier on this region. What any
 // rank wrote before it, all can read after it. On a GPU it first waits for the
