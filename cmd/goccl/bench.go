@@ -41,19 +41,19 @@ func benchCommand() *cli.Command {
 			text("d", "datatype", "float", "`TYPE`, as nccl-tests or package buffer names it, or all"),
 			text("r", "root", "0", "the root's `RANK`, or all"),
 			number("c", "check", 1, "checked iterations"),
-			number("a", "average", 1, "the time of rank 0, or the mean, least or most: 0 to 3"),
+			number("a", "average", 1, "whose time to report: 0 rank 0's, 1 the mean, 2 the least, 3 the most"),
 			number("z", "blocking", 0, "on a GPU, 1 waits for each call"),
 			number("G", "cudagraph", 0, "on a GPU, capture the iterations and replay them `N` times"),
 			number("R", "local_register", 0, "2 puts the buffers in symmetric memory"),
-			number("T", "timeout", 0, "`SECONDS` that a call may take"),
+			number("T", "timeout", 0, "`SECONDS` that a call may take; 0 leaves it to GOCCL_TIMEOUT"),
 			number("g", "ngpus", 1, "ranks in this process, each with a GPU if there are enough"),
 			number("t", "nthreads", 1, "multiplies -g"),
 			text("J", "output_file", "", "write the results to `FILE` as JSON"),
 			&cli.StringFlag{Name: "svg", Usage: "plot bus bandwidth in `FILE`"},
 			&cli.IntFlag{Name: "np", Config: cli.IntegerConfig{Base: 10}, HideDefault: true, Usage: "start `N` processes on this machine"},
-			&cli.BoolFlag{Name: "bind", Usage: "bind each of them to cores of its own"},
-			&cli.StringFlag{Name: "backend", Usage: "force nccl, shm or ucc"},
-			&cli.StringFlag{Name: "algorithm", Value: "auto", Usage: "auto, oneshot, twoshot, multimem or library"},
+			&cli.BoolFlag{Name: "bind", Usage: "with -np, bind each process to cores of its own"},
+			&cli.StringFlag{Name: "backend", Usage: "force the `BACKEND`: nccl, shm or ucc"},
+			&cli.StringFlag{Name: "algorithm", Value: "auto", Usage: "`ALGORITHM`: auto, oneshot, twoshot, multimem or library"},
 			&cli.BoolFlag{Name: "symmetric", Usage: "the same as -R 2"},
 		},
 		Action: runBench,
@@ -72,12 +72,13 @@ func runBench(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	switch ways := btoi(cmd.IsSet("np") && os.Getenv(spawnedBench) == "") + btoi(s.goroutines > 1) + btoi(env.Size > 1); {
-	case ways > 1:
+	spawns, goroutines, launched := cmd.IsSet("np") && os.Getenv(spawnedBench) == "", s.goroutines > 1, env.Size > 1
+	switch {
+	case spawns && goroutines, spawns && launched, goroutines && launched:
 		return fault.Argument("ranks come from more than one of -np, -g and a launcher, want one")
-	case s.goroutines > 1:
+	case goroutines:
 		return group.Run(ctx, s.goroutines, &s.options, s.run)
-	case ways == 1 && env.Size == 1:
+	case spawns:
 		self, err := os.Executable()
 		if err != nil {
 			return err
@@ -91,11 +92,4 @@ func runBench(ctx context.Context, cmd *cli.Command) error {
 	}
 	err = s.run(ctx, world)
 	return errors.Join(err, world.Close())
-}
-
-func btoi(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
 }

@@ -67,6 +67,9 @@ func parseSweep(cmd *cli.Command) (*sweep, error) {
 	if r := cmd.Int("R"); r != 0 && r != 2 {
 		return nil, fault.Argument("-R is %d, want 0, or 2 for symmetric memory", r)
 	}
+	if cmd.Bool("bind") && !cmd.IsSet("np") {
+		return nil, fault.Argument("-bind is given without -np, want both: under a launcher, use its own binding")
+	}
 	s := &sweep{
 		spec:      perf.Spec{Collective: collective, Batch: cmd.Int("m"), Blocking: cmd.Int("z") == 1, Replays: cmd.Int("G")},
 		method:    perf.Method{Warmups: cmd.Int("w"), Iterations: cmd.Int("n"), Checks: cmd.Int("c"), Across: perf.Across(cmd.Int("a"))},

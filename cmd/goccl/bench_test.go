@@ -58,6 +58,7 @@ func TestBenchRefusesBadFlags(t *testing.T) {
 		"reduce -algorithm all":      `-algorithm is "all"`,
 		"reduce -n 0":                "-n is 0",
 		"reduce -r first":            `-r is "first"`,
+		"reduce -bind":               "without -np",
 		"reduce -R 1":                "-R is 1",
 		"reduce -z 1 --cudagraph 10": "-G is 10",
 	} {

@@ -1,4 +1,10 @@
 // Command goccl starts, measures and diagnoses goccl jobs.
+//
+//	goccl run -n 4 PROGRAM [ARG...]   start a program on four ranks
+//	goccl bench all_reduce -np 4      measure a collective, as nccl-tests does
+//	goccl doctor                      show this machine's libraries, GPUs and backends
+//
+// Each lists its flags with -h.
 package main
 
 import (

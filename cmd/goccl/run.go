@@ -19,13 +19,13 @@ func runCommand() *cli.Command {
 		Usage:     "start a program on several ranks",
 		ArgsUsage: "PROGRAM [ARG...]",
 		Description: "PROGRAM is an executable, or a Go package directory, which is built once.\n" +
-			"Everything after it goes to the program. Flags take one dash or two.",
+			"Everything after it goes to the program. Flags take one dash or two, and torchrun's take _ for -.",
 		StopOnNthArg:    new(1),
 		HideHelpCommand: true, // a program may be called help
 		Flags: []cli.Flag{
 			&cli.IntFlag{Name: "n", Aliases: []string{"np"}, Value: 1, Config: decimal, Usage: "start `N` ranks on this machine"},
-			&cli.IntFlag{Name: "nodes", Value: 1, Config: decimal, Usage: "split them into `K` nodes"},
-			&cli.BoolFlag{Name: "keep-going", Aliases: []string{"keep_going"}, Usage: "leave the others running when a rank fails"},
+			&cli.IntFlag{Name: "nodes", Value: 1, Config: decimal, Usage: "split them into `K` nodes on this machine"},
+			&cli.BoolFlag{Name: "keep-going", Usage: "leave the others running when a rank fails"},
 			&cli.BoolFlag{Name: "bind", Usage: "bind each rank to cores of its own"},
 			&cli.DurationFlag{Name: "grace", Value: spawn.DefaultGrace, Usage: "`TIME` that ranks get to stop before they are killed"},
 
@@ -34,7 +34,7 @@ func runCommand() *cli.Command {
 			&cli.IntFlag{Category: machines, Name: "nproc-per-node", Aliases: []string{"nproc_per_node"}, Config: decimal, HideDefault: true, Usage: "start `N` ranks for each node, in place of -n"},
 			&cli.StringFlag{Category: machines, Name: "master-addr", Aliases: []string{"master_addr"}, Usage: "machine 0's `HOST` name or address"},
 			&cli.IntFlag{Category: machines, Name: "master-port", Aliases: []string{"master_port"}, Config: decimal, DefaultText: "29500, or a free one on one machine", Usage: "the store's `PORT`"},
-			&cli.DurationFlag{Category: machines, Name: "join-timeout", Aliases: []string{"join_timeout"}, Value: spawn.DefaultJoinTimeout, Usage: "`TIME` to wait for the other machines"},
+			&cli.DurationFlag{Category: machines, Name: "join-timeout", Value: spawn.DefaultJoinTimeout, Usage: "`TIME` to wait for the other machines"},
 
 			// These ask torchrun for what goccl run does anyway.
 			&cli.BoolFlag{Name: "standalone", Hidden: true},

@@ -39,7 +39,7 @@ func TestRunFlagSpellings(t *testing.T) {
 	}
 	for _, line := range []string{
 		"-n 4 -nnodes 9 -node-rank 08 -master-addr n0 -master-port 80 -keep-going prog x",
-		"--nproc_per_node=4 --nnodes=9 --node_rank=8 --master_addr=n0 --master_port=80 --keep_going --no-python prog x",
+		"--nproc_per_node=4 --nnodes=9 --node_rank=8 --master_addr=n0 --master_port=80 --keep-going --no-python prog x",
 		"--nproc-per-node 4 --nnodes 9 --node-rank 8 --master-addr n0 --master-port 80 --keep-going -- prog x",
 	} {
 		if got, err := parseRun(t, line); err != nil || !reflect.DeepEqual(got, want) {
