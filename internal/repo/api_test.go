@@ -67,12 +67,15 @@ func promises(name string, object types.Object) []string {
 func typePromises(name string, t types.Type) (lines []string) {
 	if s, ok := t.Underlying().(*types.Struct); ok {
 		lines = append(lines, name+" type struct")
+		// A handle is used through its pointer, and its hidden fields must stay free to change.
+		isValue := types.NewMethodSet(t).Len() > 0
 		for field := range s.Fields() {
 			if field.Exported() {
+				isValue = true
 				lines = append(lines, fmt.Sprintf("%s.%s field %s", name, field.Name(), typeString(field.Type())))
 			}
 		}
-		if types.Comparable(t) {
+		if isValue && types.Comparable(t) {
 			lines = append(lines, name+" is comparable")
 		}
 	} else {
