@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -13,6 +12,7 @@ import (
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 	"github.com/goccl/goccl/reduceop"
 )
@@ -165,8 +165,6 @@ var past2GiB = testjob.Register("past2GiB", func(ctx context.Context, world *gro
 })
 
 func TestLengthPast2GiB(t *testing.T) {
-	if os.Getenv("GOCCL_TEST_LONG") != "1" {
-		t.Skip("takes 4 GiB; set GOCCL_TEST_LONG=1")
-	}
+	testenv.NeedLong(t, "takes 4 GiB")
 	testjob.Run(t, past2GiB, testjob.Job{Ranks: 2, Processes: true})
 }

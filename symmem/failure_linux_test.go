@@ -20,6 +20,7 @@ import (
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/group"
 	"github.com/goccl/goccl/internal/gpusim"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 	"github.com/goccl/goccl/reduceop"
 	"github.com/goccl/goccl/symmem"
@@ -231,7 +232,7 @@ func TestEveryFailureOfTheDriver(t *testing.T) {
 	var calls []gpusim.Call
 	ok(meet(sim.Trace, func() { calls = sim.Calls() }))
 	tried, perSymbol := 0, 1
-	if os.Getenv("GOCCL_TEST_LONG") == "1" {
+	if testenv.Long() {
 		perSymbol = 100
 	}
 	for _, fault := range gpusim.FaultsFor(calls, perSymbol) {
@@ -274,8 +275,6 @@ var idle = register("idle", func(r *rank) {
 })
 
 func TestAWaitingRankIdles(t *testing.T) {
-	if os.Getenv("GOCCL_TEST_LONG") != "1" {
-		t.Skip("set GOCCL_TEST_LONG=1")
-	}
+	testenv.NeedLong(t, "waits for 21 seconds")
 	run(t, idle, "", setting{host, 2, true}, setting{host, 2, false}, setting{ownGPU, 2, true})
 }
