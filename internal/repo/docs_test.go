@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -58,15 +59,22 @@ func TestReadmeShowsTheExample(t *testing.T) {
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	link, readme := regexp.MustCompile(`\]\(([^)#: ]+)(#[^)]*)?\)`), read(t, filepath.Join(root, "README.md"))
+	link, readme := regexp.MustCompile(`\]\(([^)#: ]*)(?:#([^)]*))?\)`), read(t, filepath.Join(root, "README.md"))
 	for _, page := range pages(t) {
 		for _, match := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(read(t, page), ""), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), match[1])); err != nil {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(match[1], filepath.Base(page)))
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
+			} else if match[2] != "" && !hasHeading(read(t, target), match[2]) {
+				t.Errorf("%s: %s has no heading #%s", page, target, match[2])
 			}
 		}
 		if name := filepath.Base(page); name != "README.md" && !strings.Contains(readme, "(docs/"+name+")") {
 			t.Errorf("the README does not list docs/%s", name)
 		}
 	}
+}
+
+func hasHeading(page, anchor string) bool {
+	return regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(regexp.QuoteMeta(anchor), "-", "[- ]") + `$`).MatchString(page)
 }
