@@ -27,11 +27,7 @@ func (b Backend) WithinNode() Backend {
 // Open makes a communicator's engine and, where one can and must be, the board
 // on which its ranks compare their calls.
 func (b Backend) Open(s engine.Setup) (data engine.Engine, board engine.Runner, err error) {
-	oneMachine := true
-	for rank := range s.Size() {
-		oneMachine = oneMachine && s.Machine(rank) == s.Machine(0)
-	}
-	if oneMachine {
+	if engine.OneMachine(s) {
 		local, err := shm.Open(s, b.BucketBytes)
 		if err != nil {
 			return nil, nil, err

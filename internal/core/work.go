@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/goccl/goccl/cudart"
@@ -170,9 +171,6 @@ func (r *request) compareEnqueued() error {
 	return cmp.Or(err, <-transfers)
 }
 
-// perThreadStream is CU_STREAM_PER_THREAD, which names another stream on every thread.
-const perThreadStream = 2
-
 // checkEnqueue refuses an Enqueue that this communicator or stream cannot take.
 func (r *request) checkEnqueue() error {
 	s := r.s
@@ -181,12 +179,13 @@ func (r *request) checkEnqueue() error {
 		return fault.Unsupported("Enqueue: the backend is %s, want nccl; Start works on every backend", s.traits.Backend)
 	case r.stream == nil:
 		return fault.Argument("Enqueue: the stream is nil, want one (the default stream is cudart.BorrowStream(device, 0))")
-	case r.stream.Handle() == perThreadStream:
-		return fault.Argument("Enqueue: the stream is the per-thread default one, want one that other threads can name")
 	case r.stream.Device() != s.traits.Device:
 		return fault.Argument("Enqueue: the stream is on GPU %d, want this rank's GPU %d", r.stream.Device(), s.traits.Device)
 	case r.mark.Flags&engine.Staged != 0 && r.hasKind(engine.AllToAllV):
 		return fault.Unsupported("Enqueue: an AllToAllV cannot be staged, as it must be in place or beside an in-place ReduceScatter or AllToAll; use Start")
+	}
+	if err := engine.CheckStream(r.stream); err != nil {
+		return fmt.Errorf("Enqueue: %w", err)
 	}
 	for _, ops := range [...][]engine.Op{r.transfers, r.local} {
 		for i := range ops {

@@ -8,14 +8,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	raw "github.com/goccl/goccl/internal/bind/nccl"
+	"github.com/goccl/goccl/internal/kernel"
 )
 
-// What goccl needs at the least.
 const (
-	oldestNCCL      = 21800
-	kernelDriver    = 12040 // accepts the PTX of the symmetric-memory kernels
-	kernelSM        = 80
-	multicastSM     = 90
+	kernelDriver    = 12040 // the first that accepts the PTX of the symmetric-memory kernels
 	imexChannelGlob = "/dev/nvidia-caps-imex-channels/channel*"
 )
 
@@ -63,7 +62,7 @@ func (f *findings) libraryProblems() (list []Problem) {
 	switch {
 	case f.NCCL.Error != "":
 		list = append(list, Problem{"nccl", "there is no NCCL, so collectives on GPU memory would go through the host", getNCCL})
-	case f.nccl < oldestNCCL:
+	case f.nccl < raw.Oldest:
 		list = append(list, Problem{"nccl", fmt.Sprintf("NCCL is %v, want 2.18 or later", f.nccl), getNCCL})
 	}
 	if f.UCC.Error != "" {
@@ -87,7 +86,7 @@ func (f *findings) gpuProblems() (list []Problem) {
 		}
 	}
 	add("kernels", "older than sm_80, so collectives on symmetric memory use NCCL", "use A100 or later GPUs",
-		func(g GPU) bool { return g.CUDA.SM < kernelSM })
+		func(g GPU) bool { return g.CUDA.SM < kernel.OldestSM })
 	add("symmem", "no virtual memory that processes can share, so no symmetric memory", "update the driver; on a vGPU, enable unified memory",
 		func(g GPU) bool { return !g.CUDA.Symmetric })
 	add("p2p", "cannot reach every other GPU's memory, which symmetric memory needs",
@@ -108,4 +107,4 @@ func (f *findings) gpuProblems() (list []Problem) {
 }
 
 // switched reports whether a GPU has the hardware for multicast.
-func switched(g GPU) bool { return g.CUDA.SM >= multicastSM && g.SwitchLinks > 0 }
+func switched(g GPU) bool { return g.CUDA.SM >= kernel.MultimemSM && g.SwitchLinks > 0 }

@@ -130,3 +130,13 @@ type Setup interface {
 	// it may be kept, and called at any time but from within Abort.
 	Failer() func(error)
 }
+
+// OneMachine reports whether all ranks of the communicator are on one machine.
+func OneMachine(s Setup) bool {
+	for rank := range s.Size() {
+		if s.Machine(rank) != s.Machine(0) {
+			return false
+		}
+	}
+	return true
+}

@@ -58,9 +58,10 @@ type Hardware struct {
 	Multicast bool // the input has a multicast address
 }
 
+// The compute capabilities that any kernel needs, and that Multimem does.
 const (
-	oldestSM   = 80
-	multimemSM = 90
+	OldestSM   = 80
+	MultimemSM = 90
 )
 
 // floatCode returns the number by which kernels know a type that they can reduce.
@@ -84,7 +85,7 @@ func (h Hardware) lack(s Shape, a Algorithm) string {
 		return "a collective and an algorithm that have a kernel"
 	case h.Ranks < 2 || h.Ranks > MaxRanks:
 		return "2 to 72 ranks"
-	case h.SM < oldestSM:
+	case h.SM < OldestSM:
 		return "sm_80 or newer"
 	case s.Kind != AllGather && (!isFloat || s.Op != reduceop.Sum && s.Op != reduceop.Avg):
 		return "Sum or Avg of Float32, Float16 or BFloat16"
@@ -92,7 +93,7 @@ func (h Hardware) lack(s Shape, a Algorithm) string {
 		return ""
 	case s.Kind == AllGather:
 		return "another algorithm, since a multicast store could reach a rank that has left"
-	case h.SM < multimemSM:
+	case h.SM < MultimemSM:
 		return "sm_90 or newer"
 	case !h.Multicast:
 		return "a multicast address"

@@ -49,12 +49,12 @@ func Load(device int) (*Module, error) {
 		return nil, err
 	}
 	switch sm := 10*major + minor; {
-	case sm >= multimemSM:
+	case sm >= MultimemSM:
 		return load(device, sm, ptx90)
-	case sm >= oldestSM:
+	case sm >= OldestSM:
 		return load(device, sm, ptx80)
 	default:
-		return nil, fault.Unsupported("kernel: GPU %d is sm_%d, want sm_%d or newer", device, sm, oldestSM)
+		return nil, fault.Unsupported("kernel: GPU %d is sm_%d, want sm_%d or newer", device, sm, OldestSM)
 	}
 }
 
@@ -67,7 +67,7 @@ func load(device, sm int, ptx string) (*Module, error) {
 	m.signal, err = code.Kernel("goccl_signal")
 	for kind, names := range kernelNames {
 		for a, name := range names {
-			if err == nil && name != "" && (Algorithm(a) != Multimem || sm >= multimemSM) {
+			if err == nil && name != "" && (Algorithm(a) != Multimem || sm >= MultimemSM) {
 				m.collectives[kind][a], err = code.Kernel("goccl_" + name)
 			}
 		}

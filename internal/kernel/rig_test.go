@@ -90,7 +90,7 @@ func moduleFor(device int, ptx string) *Module {
 	if loaded[key] == nil && ptx == "" {
 		loaded[key] = must(Load(device))
 	} else if loaded[key] == nil {
-		loaded[key] = must(load(device, multimemSM, ptx))
+		loaded[key] = must(load(device, MultimemSM, ptx))
 	}
 	return loaded[key]
 }

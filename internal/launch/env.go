@@ -7,11 +7,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/fault"
 )
 
 // MaxSize bounds a job's size, so that a mistyped one cannot exhaust memory.
-const MaxSize = 1 << 18
+const MaxSize = control.MaxRanks
 
 // Env is what a launcher tells one process.
 type Env struct {

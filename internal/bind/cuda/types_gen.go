@@ -46,6 +46,7 @@ const (
 	AttributeCanUse64BitStreamMemOps                = 122 // CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
 	AttributeHandleTypeFabricSupported              = 128 // CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED
 	AttributeMulticastSupported                     = 132 // CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED
+	StreamPerThread                                 = 2   // CU_STREAM_PER_THREAD
 	StreamNonBlocking                               = 1   // CU_STREAM_NON_BLOCKING
 	StreamCaptureModeGlobal                         = 0   // CU_STREAM_CAPTURE_MODE_GLOBAL
 	StreamCaptureModeThreadLocal                    = 1   // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL

@@ -13,6 +13,15 @@ import (
 
 const soname = "libnccl.so.2"
 
+// Releases, as ncclGetVersion numbers them.
+const (
+	// Oldest is the first that is supported.
+	Oldest = 21800
+	// SparesPeers is the first whose kernels do not write straight into the
+	// buffers of other ranks in the process, by those ranks' own addresses.
+	SparesPeers = 22300
+)
+
 // Library is NCCL.
 var Library = dl.NewLibrary(dl.Source{
 	Product:   "NCCL",

@@ -92,6 +92,7 @@ var CUDA = &bind.Library{
 		{C: "CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS", Go: "AttributeCanUse64BitStreamMemOps", Value: 122},
 		{C: "CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED", Go: "AttributeHandleTypeFabricSupported", Value: 128},
 		{C: "CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED", Go: "AttributeMulticastSupported", Value: 132},
+		{C: "CU_STREAM_PER_THREAD", Go: "StreamPerThread", Value: 2},
 		{C: "CU_STREAM_NON_BLOCKING", Go: "StreamNonBlocking", Value: 1},
 		{C: "CU_STREAM_CAPTURE_MODE_GLOBAL", Go: "StreamCaptureModeGlobal", Value: 0},
 		{C: "CU_STREAM_CAPTURE_MODE_THREAD_LOCAL", Go: "StreamCaptureModeThreadLocal", Value: 1},

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"time"
 
+	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/heap"
 	"github.com/goccl/goccl/nccl"
 )
 
 const (
-	enqueuedWithin = time.Second            // for enqueued work to finish by itself
 	finalizeWithin = 500 * time.Millisecond // for graph replays, and for what peers have yet to take
 	closeWithin    = 3 * time.Second        // for everything, after which the thread goes on alone
 )
@@ -35,9 +35,9 @@ func (e *Engine) end() {
 	e.ending.Do(func() {
 		orderly := e.alive.Err() == nil
 		if orderly && e.enqueued.Load() {
-			ctx, cancel := context.WithTimeout(e.alive, enqueuedWithin)
+			ctx, cancel := context.WithTimeout(e.alive, engine.EnqueuedWithin)
 			defer cancel()
-			orderly = e.drain(ctx, e.tail.Query)
+			orderly = engine.Drain(ctx, e.tail.Query)
 		}
 		e.mu.Lock()
 		e.stopped = true
@@ -72,7 +72,7 @@ func (e *Engine) destroy(orderly bool) error {
 // free releases the engine's own resources, once no queued work uses them.
 func (e *Engine) free() {
 	if e.enqueued.Load() {
-		e.drain(context.Background(), e.tail.Query)
+		engine.Drain(context.Background(), e.tail.Query)
 		heap.Unwatch(e.tail)
 	}
 	heap.WhenQuiet(func() {

@@ -12,13 +12,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/goccl/goccl/cudart"
+	raw "github.com/goccl/goccl/internal/bind/nccl"
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
@@ -30,10 +30,8 @@ const Name = "nccl"
 
 // Releases that change what the engine does.
 const (
-	oldest nccl.Version = 21800
-	// Before it, NCCL's kernels write straight into the buffers of other ranks
-	// in the process, which memory from a pool does not allow.
-	takesPools    nccl.Version = 22300
+	oldest        nccl.Version = raw.Oldest
+	takesPools    nccl.Version = raw.SparesPeers // memory from a pool is closed to other GPUs' writes
 	takesConfFile nccl.Version = 22300
 	reducesFloat8 nccl.Version = 22400
 )
@@ -82,7 +80,7 @@ type Engine struct {
 func Open(s engine.Setup, device, bucketBytes int) (engine.Engine, error) {
 	e := &Engine{
 		device: device, bucketBytes: bucketBytes, procs: runtime.GOMAXPROCS(0), fail: s.Failer(),
-		jobs: make(chan func() error, 1), results: make(chan error, 1), tick: time.NewTicker(pollEvery),
+		jobs: make(chan func() error, 1), results: make(chan error, 1), tick: time.NewTicker(engine.PollEvery),
 		closing: make(chan struct{}), halted: make(chan struct{}), ended: make(chan struct{}), freed: make(chan struct{}),
 	}
 	e.tick.Stop()
@@ -174,7 +172,7 @@ func (a abilities) encode() []byte {
 }
 
 func (e *Engine) allocate(ranks int, pooled bool) (err error) {
-	if e.stream, err = cudart.NewStream(e.device, &cudart.StreamOptions{Priority: math.MinInt}); err != nil {
+	if e.stream, err = engine.NewStream(e.device); err != nil {
 		return err
 	}
 	if e.tail, err = cudart.NewEvent(e.device, nil); err != nil {

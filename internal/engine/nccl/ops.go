@@ -70,7 +70,7 @@ func (e *Engine) launchGroup() error {
 	})
 	e.submitted.Store(false)
 	if err == nccl.ErrInProgress { //nolint:errorlint // it comes bare, and beside another error it would be a failure
-		err = e.until(e.alive, nil, func() (bool, error) {
+		err = e.waiter(nil).Until(e.alive, func() (bool, error) {
 			if err := e.health(); !errors.Is(err, nccl.ErrInProgress) {
 				return true, err
 			}

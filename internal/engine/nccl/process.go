@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/heap"
 )
 
@@ -46,7 +47,7 @@ func (p *engines) awaitClosing() {
 	p.mu.Unlock()
 	quiet := time.Now()
 	for freed, deadline := range closing {
-		for time.Now().Before(deadline) && !closedWithin(freed, pollEvery) {
+		for time.Now().Before(deadline) && !closedWithin(freed, engine.PollEvery) {
 			if !heap.Busy() {
 				quiet = time.Now()
 			} else if time.Since(quiet) > busyAfter {

@@ -16,10 +16,8 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 	if e.alive.Err() != nil {
 		return errAborted
 	}
-	if !heap.TryEnter() {
-		if err := e.until(e.alive, call, func() (bool, error) { return heap.TryEnter(), nil }); err != nil {
-			return err
-		}
+	if err := e.waiter(call).Enter(e.alive); err != nil {
+		return err
 	}
 	defer heap.Leave()
 	process.running.Add(1)
@@ -38,7 +36,7 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 	if err != nil {
 		e.giveUp(err)
 		e.host.discard()
-		e.drain(context.Background(), e.stream.Query)
+		engine.Drain(context.Background(), e.stream.Query)
 		return err
 	}
 	e.running.Store(false)
@@ -110,7 +108,7 @@ func (e *Engine) step(call engine.Call, ops []engine.Op, s *cudart.Stream) error
 
 // await waits until a stream or an event has finished, with sound data.
 func (e *Engine) await(call engine.Call, finished func() (bool, error)) error {
-	return e.until(e.alive, call, func() (bool, error) {
+	return e.waiter(call).Until(e.alive, func() (bool, error) {
 		done, err := finished()
 		if err != nil {
 			return false, err
@@ -146,17 +144,4 @@ func (e *Engine) giveUp(err error) {
 	if e.unsettled.Load() {
 		closedWithin(e.ended, settleWithin)
 	}
-}
-
-// drain waits until a stream or an event has finished, or its GPU has failed for good.
-func (e *Engine) drain(ctx context.Context, finished func() (bool, error)) (drained bool) {
-	const lastingAfter = 3
-	failures := 0
-	return e.until(ctx, nil, func() (bool, error) {
-		done, err := finished()
-		if err != nil {
-			failures++
-		}
-		return done || failures == lastingAfter, nil
-	}) == nil
 }

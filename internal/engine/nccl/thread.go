@@ -81,7 +81,7 @@ func (e *Engine) onThread(call engine.Call, job func() error) error {
 	if spinUntilFilled(e, e.results); len(e.results) > 0 {
 		return <-e.results
 	}
-	e.tick.Reset(pollEvery)
+	e.tick.Reset(engine.PollEvery)
 	defer e.tick.Stop()
 	for {
 		select {

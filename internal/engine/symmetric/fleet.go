@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"sync"
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/cudart"
+	raw "github.com/goccl/goccl/internal/bind/nccl"
+	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/heap"
 	"github.com/goccl/goccl/internal/kernel"
@@ -85,15 +86,15 @@ func (r *Runner) newFleet(m *meeting, device int, share cudart.Share, all cards)
 // the process as they are, which they do before 2.23. All ranks have one release.
 func ncclWritesPeers() bool {
 	version, err := nccl.LibraryVersion()
-	return err == nil && version < 22300
+	return err == nil && version < raw.SparesPeers
 }
 
 func (f *fleet) open() (err error) {
 	device := f.shape.Device
-	if f.stream, err = newUrgentStream(device); err != nil {
+	if f.stream, err = engine.NewStream(device); err != nil {
 		return err
 	}
-	if f.side, err = newUrgentStream(device); err != nil {
+	if f.side, err = engine.NewStream(device); err != nil {
 		return err
 	}
 	if f.pinned, err = cudart.AllocPinned(device, buffer.Uint8, trialPinnedBytes); err != nil {
@@ -101,10 +102,6 @@ func (f *fleet) open() (err error) {
 	}
 	f.status, err = kernel.NewStatus(device)
 	return err
-}
-
-func newUrgentStream(device int) (*cudart.Stream, error) {
-	return cudart.NewStream(device, &cudart.StreamOptions{Priority: math.MinInt})
 }
 
 // startKernels is a collective that loads the kernels and checks them.

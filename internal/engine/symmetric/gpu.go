@@ -92,7 +92,7 @@ func (r *Runner) OnGPU(s engine.Setup, device int, t buffer.DType, n int) (*Regi
 // fleetOf is a collective that returns the fleet of the GPUs which the ranks have chosen.
 func (r *Runner) fleetOf(m *meeting, device int) (*fleet, error) {
 	var share cudart.Share
-	if !oneMachine(m) {
+	if !engine.OneMachine(m) {
 		share = cudart.ShareFabric
 	} else if m.Size() > 1 {
 		share = cudart.ShareFD

@@ -45,7 +45,7 @@ type hostSignals struct {
 
 // OnHost is a collective that makes a region in host memory.
 func (r *Runner) OnHost(s engine.Setup, t buffer.DType, n int) (*Region, error) {
-	if !oneMachine(s) {
+	if !engine.OneMachine(s) {
 		return nil, apart(s, errors.New("host memory is shared within one machine only"))
 	}
 	size := s.Size()
@@ -218,8 +218,7 @@ func (w *hostWait) wait(call engine.Call, b *bell.Bell) error {
 		sleeper = new(bell.NewSleeper())
 	}
 	defer w.h.sleepers.put(sleeper)
-	const shortestNap = 40 * time.Millisecond
-	for start, slept := time.Now(), false; ; slept = true {
+	for slept := false; ; slept = true {
 		rings := b.Listen()
 		if w.over() {
 			return nil
@@ -232,6 +231,6 @@ func (w *hostWait) wait(call engine.Call, b *bell.Bell) error {
 				return err
 			}
 		}
-		b.Sleep(sleeper, rings, max(pauseAfter(time.Since(start)), shortestNap))
+		b.Sleep(sleeper, rings, engine.PollEvery)
 	}
 }

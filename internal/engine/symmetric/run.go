@@ -2,6 +2,7 @@ package symmetric
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"time"
 
@@ -62,10 +63,8 @@ func (r *Runner) Supports(op *engine.Op) bool { return r.plan(op, new(kernel.Cal
 
 // Run launches a kernel for each op, and waits for them or leaves them on the caller's stream.
 func (r *Runner) Run(call engine.Call, ops []engine.Op) error {
-	if !heap.TryEnter() {
-		if err := until(call, nil, func() (bool, error) { return heap.TryEnter(), nil }); err != nil {
-			return err
-		}
+	if err := (engine.Waiter{Call: call}).Enter(context.Background()); err != nil {
+		return err
 	}
 	defer heap.Leave()
 	if on := call.EnqueueOn(); on != nil {

@@ -3,6 +3,7 @@ package symmetric
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/engine"
@@ -25,7 +26,7 @@ func (f *fleet) lane() (l *lane, err error) {
 		return l, nil
 	}
 	l = new(lane)
-	if l.stream, err = newUrgentStream(f.shape.Device); err != nil {
+	if l.stream, err = engine.NewStream(f.shape.Device); err != nil {
 		return nil, err
 	}
 	if l.event, err = cudart.NewEvent(f.shape.Device, nil); err != nil {
@@ -52,19 +53,16 @@ func (l *lane) follow(call engine.Call, s *cudart.Stream) error {
 	return until(call, nobody, event.Query)
 }
 
-// perThreadStream is CU_STREAM_PER_THREAD. A goroutine may change threads between a launch and its event.
-const perThreadStream = 2
-
 func (g *gpuRegion) refuse(s Signal, on *cudart.Stream) error {
 	switch device := g.fleet.shape.Device; {
-	case on != nil && on.Device() != device:
-		return fault.Argument("the stream is on GPU %d, want the region's GPU %d", on.Device(), device)
-	case on != nil && on.Handle() == perThreadStream:
-		return fault.Argument("the stream is the per-thread default one, want one that other threads can name")
 	case on == nil && s.Action == Barrier:
 		return nil
+	case on == nil:
+		return g.fleet.noSignals
+	case on.Device() != device:
+		return fault.Argument("the stream is on GPU %d, want the region's GPU %d", on.Device(), device)
 	}
-	return g.fleet.noSignals
+	return cmp.Or(engine.CheckStream(on), g.fleet.noSignals)
 }
 
 func (g *gpuRegion) do(call engine.Call, s Signal, after *cudart.Stream) error {
@@ -148,7 +146,15 @@ func (w *gpuWait) Awaits(rank int) bool {
 }
 
 func (w *gpuWait) wait(call engine.Call) error {
+	// A look costs three copies, far more than a Poll, so a long wait takes fewer.
+	const share, longestGap = 16, 250 * time.Millisecond
+	start, looked := time.Now(), time.Duration(0)
 	return until(call, w, func() (bool, error) {
+		waited := time.Since(start)
+		if gap := min(waited/share, longestGap); gap > engine.PollEvery && waited-looked < gap {
+			return false, w.g.Err()
+		}
+		looked = waited
 		for ; w.Peer < w.g.fleet.shape.Ranks; w.Peer++ {
 			switch s, err := w.g.look(w.Peer, w.Signal); {
 			case err != nil:

@@ -68,7 +68,7 @@ func (r *Runner) Close() error {
 	fleets, regions, aborted := slices.Collect(maps.Values(r.fleets)), slices.Collect(maps.Values(r.regions)), r.aborted
 	r.mu.Unlock()
 	if !aborted {
-		deadline := time.Now().Add(enqueuedWithin)
+		deadline := time.Now().Add(engine.EnqueuedWithin)
 		for _, f := range fleets {
 			_ = until(nil, nil, func() (bool, error) { return f.prune() || time.Now().After(deadline), nil })
 		}

@@ -17,9 +17,7 @@ const (
 	// A kernel that has just taken its signal looks like one that waits for another,
 	// so it must look hopeless this many times in a row.
 	maxStrikes = 3
-	// enqueuedWithin is how long Close lets kernels finish by themselves, as the nccl engine does.
-	enqueuedWithin = time.Second
-	// closeWithin is how long it then waits for aborted kernels. They may be behind other work.
+	// closeWithin is how long Close waits for aborted kernels. They may be behind other work.
 	closeWithin = 200 * time.Millisecond
 )
 

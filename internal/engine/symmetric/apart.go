@@ -9,15 +9,6 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 )
 
-func oneMachine(s engine.Setup) bool {
-	for rank := range s.Size() {
-		if s.Machine(rank) != s.Machine(0) {
-			return false
-		}
-	}
-	return true
-}
-
 // apart is a collective that returns the error for ranks whose hosts cannot share memory.
 func apart(s engine.Setup, why error) error {
 	name, _ := os.Hostname() // without it, the ranks still tell the hosts apart

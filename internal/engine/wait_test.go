@@ -1,22 +1,20 @@
-package nccl
+package engine
 
 import (
 	"errors"
 	"testing"
 	"time"
-
-	"github.com/goccl/goccl/internal/engine"
 )
 
 // expiring is a call that gives up at a deadline.
 type expiring struct {
-	engine.Call
+	Call
 	deadline time.Time
 }
 
 var errExpired = errors.New("expired")
 
-func (c expiring) Poll(engine.Awaited) error {
+func (c expiring) Poll(Awaited) error {
 	if time.Now().After(c.deadline) {
 		return errExpired
 	}
@@ -26,7 +24,7 @@ func (c expiring) Poll(engine.Awaited) error {
 func TestLongWaitsSeldomWake(t *testing.T) {
 	late := time.Now().Add(400 * time.Millisecond)
 	asked := 0
-	err := new(Engine).until(t.Context(), expiring{deadline: late.Add(400 * time.Millisecond)}, func() (bool, error) {
+	err := Waiter{Call: expiring{deadline: late.Add(400 * time.Millisecond)}}.Until(t.Context(), func() (bool, error) {
 		if time.Now().After(late) {
 			asked++
 		}
