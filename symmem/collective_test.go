@@ -422,16 +422,24 @@ func TestCloseLetsEnqueuedKernelsFinish(t *testing.T) {
 }
 
 var cancelKernel = register("cancelKernel", func(r *rank) {
+	callers := must(r.world.Split(r.ctx, r.Rank()%2, 0))
+	defer callers.Close()
 	region := r.region(buffer.Float32, 100)
 	if r.Rank() == 1 {
 		expect(eventually(func() bool { return r.Err() != nil }), "the communicator did not break")
 		return
 	}
-	ctx := r.ctx
-	if r.Rank() == 0 {
-		ctx = r.within(100 * time.Millisecond)
+	// Rank 0's time runs only once rank 2 has made its call, which might otherwise be late too.
+	var err error
+	if c := r.WithAlgorithm(comm.OneShot); r.Rank() == 0 {
+		ok(callers.Global().Agree(r.ctx, nil))
+		err = c.AllReduceInPlace(r.within(100*time.Millisecond), region.Local(), reduceop.Sum)
+	} else {
+		work := must(c.Start(r.ctx, new(comm.Batch).AllReduceInPlace(region.Local(), reduceop.Sum)))
+		ok(callers.Global().Agree(r.ctx, nil))
+		err = work.Wait(r.ctx)
 	}
-	fails(r.WithAlgorithm(comm.OneShot).AllReduceInPlace(ctx, region.Local(), reduceop.Sum), context.DeadlineExceeded, "rank 1 never arrived")
+	fails(err, context.DeadlineExceeded, "rank 1 never arrived")
 	ok(cudart.Device(r.gpu()).Synchronize(r.ctx))
 })
 

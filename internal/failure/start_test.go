@@ -6,9 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 )
 
@@ -36,22 +37,35 @@ func socketsOf(pid int, table string, inodeField int) (lines [][]string) {
 	return lines
 }
 
-// awaitMeeting waits until rank 0 has a number of guests, and has had time for their cards.
-func awaitMeeting(t *testing.T, host *testjob.Process, guests int) {
+// asleep reports whether no thread of the process runs, or waits for its turn to.
+func asleep(p *testjob.Process) bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.PID())) // the pattern is well formed
+	return !slices.ContainsFunc(threads, func(path string) bool {
+		stat, err := os.ReadFile(path)
+		return err != nil || !strings.Contains(string(stat), ") S ")
+	})
+}
+
+// awaitMeeting waits until the other ranks have handed their cards to the first.
+// Nothing shows that but their having connected, and all having nothing left to do.
+func awaitMeeting(t *testing.T, ranks []*testjob.Process) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		connected := 0
-		for _, f := range socketsOf(host.PID(), "unix", 6) {
+	const looks = 5 // a message on its way can escape one
+	quiet := 0
+	for deadline := time.Now().Add(time.Minute); quiet < looks; time.Sleep(5 * time.Millisecond) {
+		guests := 0
+		for _, f := range socketsOf(ranks[0].PID(), "unix", 6) {
 			if f[5] == "03" && len(f) > 7 && strings.HasPrefix(f[7], "@goccl-") {
-				connected++
+				guests++
 			}
 		}
-		if connected >= guests {
-			time.Sleep(10 * moment)
-			return
+		if quiet++; guests < len(ranks)-1 || slices.ContainsFunc(ranks, func(p *testjob.Process) bool { return !asleep(p) }) {
+			quiet = 0
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("the meeting never came to rest; rank 0 has %d guests, want %d", guests, len(ranks)-1)
 		}
 	}
-	t.Fatalf("rank 0 never had %d guests", guests)
 }
 
 // Rank 3 holds back until it is told. The others' Init ends when they are told.
@@ -85,7 +99,7 @@ func TestDeathOrStallDuringInit(t *testing.T) {
 	in(t, []setting{shmProcesses, ncclMachines}, func(t *testing.T, s setting) {
 		for _, arg := range []string{"0", "1", "stall"} {
 			job := testjob.Start(t, heldInit, s.job(t, arg))
-			awaitMeeting(t, job.Ranks[0], 2)
+			awaitMeeting(t, job.Ranks[:3])
 			victim := 3
 			if arg == "stall" {
 				tell(t, job.Ranks[0])
@@ -103,13 +117,8 @@ func TestDeathOrStallDuringInit(t *testing.T) {
 }
 
 func TestOneMachineJobListensOnNothingPublic(t *testing.T) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	free.Close()
-	j := shmProcesses.job(t, "")
-	j.Master = free.Addr().String()
+	j, port := shmProcesses.job(t, ""), testenv.Port(t)
+	j.Master = fmt.Sprint("127.0.0.1:", port)
 	job := testjob.Start(t, heldInit, j)
 	listening := func() (addresses []string) {
 		for _, p := range job.Ranks {
@@ -121,8 +130,8 @@ func TestOneMachineJobListensOnNothingPublic(t *testing.T) {
 		}
 		return addresses
 	}
-	awaitMeeting(t, job.Ranks[0], 2)
-	if got, want := listening(), fmt.Sprintf("0100007F:%04X", free.Addr().(*net.TCPAddr).Port); len(got) != 1 || got[0] != want {
+	awaitMeeting(t, job.Ranks[:3])
+	if got, want := listening(), fmt.Sprintf("0100007F:%04X", port); len(got) != 1 || got[0] != want {
 		t.Errorf("during Init the job listens on %v, want only its store on loopback, %s", got, want)
 	}
 	tell(t, job.Ranks[3])

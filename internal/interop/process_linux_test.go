@@ -2,20 +2,20 @@ package interop
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/goccl/goccl/internal/launch"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 func must(t *testing.T, err error) {
@@ -38,20 +38,7 @@ func listen(t *testing.T) (l net.Listener, port string) {
 	return l, fmt.Sprint(l.Addr().(*net.TCPAddr).Port)
 }
 
-var lastPort atomic.Int32
-
-// freePort returns a port that no other test gets, below those that the kernel hands out.
-func freePort(t *testing.T) string {
-	for {
-		port := fmt.Sprint(10000 + os.Getpid()%100*100 + int(lastPort.Add(1)))
-		l, err := net.Listen("tcp", "127.0.0.1:"+port)
-		if !errors.Is(err, syscall.EADDRINUSE) {
-			must(t, err)
-			l.Close()
-			return port
-		}
-	}
-}
+func freePort(t *testing.T) string { return strconv.Itoa(testenv.Port(t)) }
 
 // process is a launcher or a rank.
 type process struct {

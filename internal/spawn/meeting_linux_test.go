@@ -3,18 +3,13 @@ package spawn
 import (
 	"errors"
 	"net"
+	"strings"
 	"sync"
 	"testing"
 	"time"
-)
 
-func listen(t *testing.T) (net.Listener, int) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	return l, l.Addr().(*net.TCPAddr).Port
-}
+	"github.com/goccl/goccl/internal/testenv"
+)
 
 func on(machine, machines int, job Job) Job {
 	job.Machine, job.Machines = machine, machines
@@ -23,8 +18,7 @@ func on(machine, machines int, job Job) Job {
 
 // together runs each job under a launcher of its own.
 func together(t *testing.T, jobs ...Job) []result {
-	l, port := listen(t)
-	l.Close()
+	port := testenv.Port(t)
 	results := make([]result, len(jobs))
 	var launchers sync.WaitGroup
 	for i, job := range jobs {
@@ -63,8 +57,7 @@ func TestMachinesThatDisagree(t *testing.T) {
 }
 
 func TestLateLauncherDisturbsNothing(t *testing.T) {
-	l, port := listen(t)
-	l.Close()
+	port := testenv.Port(t)
 	job := Job{Ranks: 1, MasterAddr: "127.0.0.1", MasterPort: port}
 	var meetings [2]*meeting
 	var launchers sync.WaitGroup
@@ -97,13 +90,23 @@ func TestMachineNeverComes(t *testing.T) {
 	job := shell(1, "true")
 	job.JoinTimeout = 200 * time.Millisecond
 	together(t, on(1, 2, job))[0].wantExit(t, 1, "node 0 never came: sought at 127.0.0.1:")
-	together(t, on(0, 4, job))[0].wantExit(t, 1, "nodes 1-3 never came")
+
+	// On a busy machine, the time can run out before node 0 has begun to wait.
+	r := together(t, on(0, 4, job))[0]
+	for job.JoinTimeout < 10*time.Second && r.err != nil && !strings.Contains(r.err.Error(), "never came") {
+		job.JoinTimeout *= 4
+		r = together(t, on(0, 4, job))[0]
+	}
+	r.wantExit(t, 1, "nodes 1-3 never came")
 }
 
 func TestBusyPort(t *testing.T) {
-	l, port := listen(t)
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer l.Close()
 	job := shell(2, "true")
-	job.MasterPort = port
+	job.MasterPort = l.Addr().(*net.TCPAddr).Port
 	run(t, job).wantExit(t, 1, "address already in use")
 }

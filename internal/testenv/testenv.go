@@ -1,4 +1,5 @@
-// Package testenv finds the outside components that some tests need.
+// Package testenv gives tests what they need from outside: components, ports, and
+// the word on how long they may take.
 //
 // A missing component skips the test, with the way to get it. Under CI=true it
 // fails the test instead, so that CI cannot pass by having nothing installed.

@@ -82,10 +82,15 @@ func TestProcessesCanBeDriven(t *testing.T) {
 
 func TestDeadlineEndsRanksAndTheirChildren(t *testing.T) {
 	withChild := func(int) []string { return []string{"sh", "-c", `sleep 600 & echo child $!; exec "$@"`, "sh"} }
-	r := Start(t, echo, Job{Ranks: 1, Deadline: time.Second, Prefix: withChild})
-	child, err := r.Ranks[0].Line("child ")
-	if err != nil {
-		t.Skipf("the shell was too slow for the deadline: %v", err)
+	var r *Running
+	var child string
+	// On a busy machine, the deadline can pass before the shell has its child.
+	for deadline := time.Second; child == ""; deadline *= 4 {
+		var err error
+		r = Start(t, echo, Job{Ranks: 1, Deadline: deadline, Prefix: withChild})
+		if child, err = r.Ranks[0].Line("child "); err != nil && deadline > time.Minute {
+			t.Fatal(err)
+		}
 	}
 	if err := r.Wait(); err == nil {
 		t.Error("a rank that never returns succeeded")

@@ -79,9 +79,6 @@ func (p *Process) Tell(line string) error {
 	return err
 }
 
-// Done returns a channel that is closed when the process has ended.
-func (p *Process) Done() <-chan struct{} { return p.done }
-
 // Wait waits for the process to end. A failure wraps an *exec.ExitError.
 func (p *Process) Wait() error {
 	<-p.done
