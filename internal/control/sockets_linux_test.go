@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"math/bits"
+	"net"
 	"os"
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -60,6 +62,38 @@ func TestLastWordsSurviveCrossedDials(t *testing.T) {
 		}
 		nodes[1].Close()
 		eventually(t, "rank 0 had the goodbye", func() bool { return teams[0].Departures()[1].Seq == 5 })
+	}
+}
+
+// Ranks whose dials crossed have two connections, and each writes to only one.
+func TestLinkThatHalfEndsIsLost(t *testing.T) {
+	nodes, teams := meet(t, meetings(2, 1))
+	s := nodes[0].transport.(*sockets)
+	p := s.peer(1, true)
+	p.mu.Lock()
+	p.opening++
+	p.mu.Unlock()
+	go s.dial(1, p)
+	eventually(t, "rank 0 had a second connection", func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.opening == 0 && len(p.conns) >= 2
+	})
+	p.mu.Lock()
+	s.linkTimeout = 10 * time.Millisecond // only now, since it bounds dials too
+	p.mu.Unlock()
+
+	theirs := nodes[1].transport.(*sockets).peer(0, true)
+	theirs.mu.Lock()
+	err := theirs.out.Conn.(*net.TCPConn).CloseWrite()
+	theirs.mu.Unlock()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for rank, team := range teams {
+		if _, err := team.Recv(1-rank, Exchange, within(patience)); !errors.As(err, new(*GoneError)) {
+			t.Fatalf("rank %d got %v, want a GoneError", rank, err)
+		}
 	}
 }
 

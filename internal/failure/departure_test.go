@@ -16,6 +16,7 @@ import (
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 )
 
@@ -112,7 +113,7 @@ func TestRanksThatGoAreNamedAndShrinkGoesOn(t *testing.T) {
 		if !s.Processes {
 			cases = []string{"0 return before", "2 panic awaited", "1 Goexit Recv", "3 close during", "0 panic New", "2 return Split"}
 		}
-		if s.name == shmProcesses.name || s.name == shmGoroutines.name || os.Getenv("GOCCL_TEST_LONG") == "1" {
+		if s.name == shmProcesses.name || s.name == shmGoroutines.name || testenv.Long() {
 			cases = allDepartures(s)
 		}
 		for _, c := range cases {
@@ -163,6 +164,39 @@ func TestWorkThatAPeerFinishedCounts(t *testing.T) {
 		s.run(t, finished, "close")
 		if s.name == shmProcesses.name {
 			s.run(t, finished, "exit")
+		}
+	})
+}
+
+// Rank 2 is killed when all that is left of rank 0's batch is a transfer from rank 1.
+var collected = scenario("collected", func(r *rank) {
+	c, got := r.world.Global(), []int32{0}
+	batch := new(comm.Batch).Barrier()
+	if r.me == 0 {
+		batch.Recv(buffer.Of(got), 1)
+	}
+	w := r.start(r.ctx, c, batch)
+	r.must(c.Barrier(r.ctx)) // which follows the batch's
+	fmt.Println("ready")
+	if testjob.Hear(); r.me == 1 {
+		time.Sleep(time.Second) // longer than any grace that a waiting rank gives
+		r.must(c.Send(r.ctx, buffer.Of([]int32{42}), 0))
+	}
+	if r.must(w.Wait(r.ctx)); r.me == 0 && got[0] != 42 {
+		r.errorf("got %d, want 42", got[0])
+	}
+})
+
+func TestBatchOutlivesARankThatItNeedsNoMore(t *testing.T) {
+	in(t, []setting{shmProcesses, uccMachines}, func(t *testing.T, s setting) {
+		job := testjob.Start(t, collected, s.job(t, ""))
+		awaitLine(t, "ready", job.Ranks...)
+		if err := job.Ranks[2].Signal(syscall.SIGKILL); err != nil {
+			t.Fatal(err)
+		}
+		tell(t, job.Ranks[0], job.Ranks[1], job.Ranks[3])
+		if err := job.WaitExcept(2); err != nil {
+			t.Fatal(err)
 		}
 	})
 }

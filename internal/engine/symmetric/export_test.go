@@ -40,3 +40,12 @@ func (r *Region) Age(ctx context.Context, uses uint32) error {
 	}
 	return cudart.BorrowStream(f.shape.Device, 0).Synchronize(ctx)
 }
+
+// StopKernels makes this rank's kernels give up, and tells nobody through the host.
+func (r *Runner) StopKernels() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, f := range r.fleets {
+		f.status.Abort()
+	}
+}

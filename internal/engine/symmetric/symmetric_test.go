@@ -2,6 +2,7 @@ package symmetric_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -148,4 +150,45 @@ func withoutKernels(ctx context.Context, c *comm.Communicator, signals bool) err
 		return fmt.Errorf("the sum is %v, want %v", values, want)
 	}
 	return err
+}
+
+// Rank 1's kernel gives up, which ends rank 0's through the GPUs before any news has come through the host.
+func TestErrKnowsThatAnEnqueuedKernelGaveUp(t *testing.T) {
+	gpusim.Require(t)
+	if n, err := cudart.DeviceCount(); n < 2 {
+		t.Skipf("needs 2 GPUs, and there are %d (%v)", n, err)
+	}
+	stopped, asked := make(chan struct{}), make(chan struct{})
+	stop := sync.OnceFunc(func() { close(stopped) })
+	runRanks(t, "nccl", func(ctx context.Context, c *comm.Communicator) error {
+		if c.Rank() == 0 {
+			defer close(asked)
+		} else {
+			defer stop()
+		}
+		region, err := symmem.Rendezvous(ctx, c, buffer.Float32, 4)
+		if err != nil {
+			return err
+		}
+		defer region.Close()
+		device, _ := c.Device()
+		stream := cudart.BorrowStream(device, 0)
+		sum := func() error {
+			batch := new(comm.Batch).AllReduceInPlace(region.Local(), reduceop.Sum)
+			return cmp.Or(c.WithAlgorithm(comm.OneShot).Enqueue(ctx, stream, batch), stream.Synchronize(ctx))
+		}
+		if c.Rank() == 1 {
+			symmetric.RunnerOf((*core.Comm)(c)).StopKernels()
+			err := sum()
+			stop()
+			<-asked
+			return err
+		}
+		<-stopped
+		err = cmp.Or(sum(), c.Err()) // on a busy machine, the news is there in time to refuse the call
+		if blamed, ok := errors.AsType[*comm.RankError](err); !ok || blamed.Rank != 1 || !errors.Is(err, comm.ErrPeerLost) {
+			return fmt.Errorf("after a sum that was never made the error is %w, want ErrPeerLost for rank 1", err)
+		}
+		return nil
+	})
 }
