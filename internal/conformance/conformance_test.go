@@ -9,6 +9,7 @@ import (
 
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/gpusim"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 )
 
@@ -32,7 +33,7 @@ func run(t *testing.T, backend string, processes bool, plans ...plan) {
 	for i, p := range plans {
 		t.Run(strings.TrimSpace(fmt.Sprintf("%v %v %s", p.nodes, p.memory, p.env)), func(t *testing.T) {
 			c := Config{Memory: p.memory, Scale: p.scale, Seed: uint64(i), NodeSizes: p.nodes, Only: os.Getenv("CONFORMANCE_ONLY")}
-			if os.Getenv("GOCCL_TEST_LONG") == "1" {
+			if testenv.Long() {
 				c.Scale = Full
 			} else if testing.Short() {
 				c.Scale = min(c.Scale+1, Minimal)

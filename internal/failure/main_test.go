@@ -29,13 +29,6 @@ func TestMain(m *testing.M) {
 	os.Exit(gpusim.Main(m, gpusim.Config{}))
 }
 
-func needLong(t *testing.T) {
-	t.Helper()
-	if os.Getenv("GOCCL_TEST_LONG") != "1" {
-		t.Skip("set GOCCL_TEST_LONG=1 to run it")
-	}
-}
-
 // setting is a backend, and a way to place four ranks.
 type setting struct {
 	name string

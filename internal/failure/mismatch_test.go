@@ -13,6 +13,7 @@ import (
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/reduceop"
 )
 
@@ -134,25 +135,26 @@ func TestRefusedCallKeepsItsPlace(t *testing.T) {
 	in(t, everywhere, func(t *testing.T, s setting) { s.run(t, refusals, "") })
 }
 
-func TestMessagesStayShortAtAThousandRanks(t *testing.T) {
-	const ranks = 1000
+func TestMessagesStayShortWithManyRanks(t *testing.T) {
+	many := 200 // far more calls than a message lists, or the gossip carries
+	if testenv.Long() {
+		many = 1000
+	}
 	for _, c := range []struct {
 		name   string
+		ranks  int
 		length func(rank int) int
 		want   string
 	}{
-		{"one differs", func(rank int) int { return 4 + 1/(1+(rank-617)*(rank-617)) },
+		{"one differs", 1000, func(rank int) int { return 4 + 1/(1+(rank-617)*(rank-617)) },
 			"\n\tranks 0-616, 618-999: call 1 Broadcast(float32[4], root 0)\n\trank 617: call 1 Broadcast(float32[5], root 0)"},
-		{"all differ", func(rank int) int { return rank }, ": other calls"},
+		{"all differ", many, func(rank int) int { return rank }, ": other calls"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if c.name == "all differ" {
-				needLong(t)
-			}
 			var failed sync.WaitGroup
-			failed.Add(ranks)
-			errs := make([]error, ranks)
-			if err := group.Run(t.Context(), ranks, &group.Options{Backend: "shm"}, func(ctx context.Context, world *group.Group) error {
+			failed.Add(c.ranks)
+			errs := make([]error, c.ranks)
+			if err := group.Run(t.Context(), c.ranks, &group.Options{Backend: "shm"}, func(ctx context.Context, world *group.Group) error {
 				errs[world.Rank()] = world.Global().Broadcast(ctx, floats(c.length(world.Rank())), 0)
 				failed.Done()
 				failed.Wait()

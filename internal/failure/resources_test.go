@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 	"github.com/goccl/goccl/store"
 )
@@ -77,11 +78,10 @@ var manyGroups = scenario("many groups", func(r *rank) {
 
 func TestClosedGroupsLeaveNothing(t *testing.T) {
 	in(t, processes, func(t *testing.T, s setting) {
-		if s.name != shmProcesses.name {
-			needLong(t)
+		j := s.job(t, "30")
+		if s.name == shmProcesses.name || testenv.Long() {
+			j.Arg, j.Deadline = "1000", 30*time.Minute
 		}
-		j := s.job(t, "1000")
-		j.Deadline = 30 * time.Minute
 		job := testjob.Start(t, manyGroups, j)
 		if err := job.Wait(); err != nil {
 			t.Fatal(err)

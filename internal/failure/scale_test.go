@@ -12,6 +12,7 @@ import (
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 	"github.com/goccl/goccl/reduceop"
 )
@@ -50,7 +51,7 @@ var huge = scenario("huge", func(r *rank) {
 })
 
 func TestMoreThanTwoToThe31Elements(t *testing.T) {
-	needLong(t)
+	testenv.NeedLong(t, "takes 5 GiB")
 	job := testjob.Start(t, huge, testjob.Job{Ranks: 2, Deadline: 30 * time.Minute, Env: []string{"CUDA_VISIBLE_DEVICES="}})
 	if err := job.Wait(); err != nil {
 		t.Fatal(err)

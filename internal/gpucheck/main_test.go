@@ -10,13 +10,12 @@ import (
 	"testing"
 
 	"github.com/goccl/goccl/internal/gpusim"
+	"github.com/goccl/goccl/internal/testenv"
 )
 
 // TestBundle makes a bundle, and runs it where there is no program on PATH.
 func TestBundle(t *testing.T) {
-	if os.Getenv("GOCCL_TEST_LONG") != "1" {
-		t.Skip("takes minutes: set GOCCL_TEST_LONG=1")
-	}
+	testenv.NeedLong(t, "takes minutes")
 	gpusim.New(t, gpusim.Config{})
 	dir := t.TempDir()
 	bundle := filepath.Join(dir, "bundle")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -15,13 +16,16 @@ import (
 
 const playVariable = "GOCCL_TEST_PLAY"
 
-// TestPlay acts as a suite, for TestVerdicts to judge what the testing package really prints.
-func TestPlay(t *testing.T) {
-	acts, playing := os.LookupEnv(playVariable)
-	if !playing {
-		t.Skip("only for TestVerdicts")
+// TestMain acts as a suite on request, for TestVerdicts to judge what the testing package really prints.
+func TestMain(m *testing.M) {
+	if _, playing := os.LookupEnv(playVariable); playing {
+		testing.Main(regexp.MatchString, []testing.InternalTest{{Name: "TestPlay", F: play}}, nil, nil)
 	}
-	for act := range strings.FieldsSeq(acts) {
+	m.Run()
+}
+
+func play(t *testing.T) {
+	for act := range strings.FieldsSeq(os.Getenv(playVariable)) {
 		t.Run(act, func(t *testing.T) {
 			switch act {
 			case "skip":

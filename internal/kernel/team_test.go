@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -14,13 +13,14 @@ import (
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/gpusim"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/reduceop"
 )
 
 const noSlowRank = -1
 
 func rounds(n int) int {
-	if os.Getenv("GOCCL_TEST_LONG") == "1" || gpusim.Real() && !testing.Short() {
+	if testenv.Long() || gpusim.Real() && !testing.Short() {
 		return 10 * n
 	}
 	return n

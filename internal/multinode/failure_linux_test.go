@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 	"github.com/goccl/goccl/reduceop"
 )
@@ -162,7 +162,7 @@ func TestKilledRank(t *testing.T) {
 
 func TestCutLink(t *testing.T) {
 	bound, env := 5*time.Second, []string{"GOCCL_LINK_TIMEOUT=5s"}
-	if os.Getenv("GOCCL_TEST_LONG") == "1" {
+	if testenv.Long() {
 		bound, env = 30*time.Second, nil
 	}
 	for _, test := range []struct {

@@ -31,7 +31,7 @@ func TestConformance(t *testing.T) {
 		{NodeSizes: []int{1, 2, 1}, Scale: conformance.Minimal, Seed: 1},
 	} {
 		t.Run(fmt.Sprint(config.NodeSizes), func(t *testing.T) {
-			if os.Getenv("GOCCL_TEST_LONG") == "1" {
+			if testenv.Long() {
 				config.Scale = conformance.Full
 			}
 			job, _ := acrossUCC(t, testjob.Job{NodeSizes: config.NodeSizes, Arg: config.Arg(), Deadline: 10 * time.Minute})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,11 +14,10 @@ import (
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
 	"github.com/goccl/goccl/internal/gpusim"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/reduceop"
 	"github.com/goccl/goccl/store"
 )
-
-func long() bool { return os.Getenv("GOCCL_TEST_LONG") == "1" }
 
 // outcome is what a rank of the job under test came to.
 type outcome struct{ work, closing error }
@@ -112,7 +110,7 @@ func faultsFor(calls []gpusim.Call) (faults []gpusim.Fault) {
 	maps.Copy(counts, map[string]int{"cuStreamQuery": 2, "cuEventQuery": 2, "ncclCommGetAsyncError": 4, "cuCtxGetCurrent": 4, "cuCtxSetCurrent": 4})
 	for _, symbol := range slices.Sorted(maps.Keys(counts)) {
 		step := 1
-		if !long() {
+		if !testenv.Long() {
 			step = max(counts[symbol]/2, 2)
 		}
 		for nth := counts[symbol]; nth > 0; nth -= step {

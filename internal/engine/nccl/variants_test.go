@@ -11,6 +11,7 @@ import (
 
 	"github.com/goccl/goccl/internal/conformance"
 	"github.com/goccl/goccl/internal/gpusim"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 )
 
@@ -50,7 +51,7 @@ func TestVariants(t *testing.T) {
 			}
 			t.Run("conformance", func(t *testing.T) {
 				c := conformance.Config{Memory: conformance.Mixed, Scale: conformance.Minimal, Seed: uint64(v.sim.NCCL)}
-				if long() {
+				if testenv.Long() {
 					c.Scale = conformance.Reduced
 				}
 				conform(t, 3, c)
@@ -60,7 +61,7 @@ func TestVariants(t *testing.T) {
 			t.Run("slow", TestSlowPeerHoldsUpNoOtherAbort)
 			t.Run("enqueued", TestCloseLetsEnqueuedWorkFinish)
 			t.Run("transfers", TestLargeTransfersFromTheHost)
-			if long() {
+			if testenv.Long() {
 				t.Run("network", TestNetworkErrorReachesEveryRank)
 				t.Run("stuck", TestCloseFreesAStuckStream)
 				t.Run("graph", TestCloseBeforeItsGraph)
@@ -78,9 +79,7 @@ func TestConformanceOnLazyStreams(t *testing.T) {
 // TestConformanceCatchesMutants builds the engine without one of its precautions.
 func TestConformanceCatchesMutants(t *testing.T) {
 	gpusim.Current(t)
-	if !long() {
-		t.Skip("compiles this package's tests twice; set GOCCL_TEST_LONG=1")
-	}
+	testenv.NeedLong(t, "compiles this package's tests twice")
 	for _, m := range []struct{ name, file, cut, paste, test, symptom string }{
 		{"event wait", "run.go", "s.WaitEvent(event)", "func(*cudart.Event) error { return nil }(event)",
 			"^TestConformanceOnLazyStreams$", `conformance: streams.*started true`},
