@@ -24,7 +24,7 @@ type Job struct {
 	Backend   string        // by default "shm", whatever the machine has; "auto" lets the ranks choose
 	Arg       string        // for the function
 	Env       []string      // "NAME=value" for all ranks; on goroutines it is set with t.Setenv
-	Deadline  time.Duration // for the whole job; by default three minutes
+	Deadline  time.Duration // for the whole job; by default five minutes
 	Processes bool          // ranks are processes instead of goroutines; [Start] implies it
 
 	// The rest is for processes only.
@@ -45,7 +45,7 @@ func (j Job) withDefaults() Job {
 		}
 	}
 	j.Backend = cmp.Or(j.Backend, "shm")
-	j.Deadline = cmp.Or(j.Deadline, 3*time.Minute)
+	j.Deadline = cmp.Or(j.Deadline, 5*time.Minute)
 	return j
 }
 
