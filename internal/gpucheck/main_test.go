@@ -24,7 +24,7 @@ func TestBundle(t *testing.T) {
 	}
 	for gpus, want := range map[string]string{
 		"1": `(?s)SIMULATED.*skipped +bench all_reduce multimem.*passed +conformance, 2 ranks on 1 GPU.*anything between GPUs`,
-		"4": `(?s)SIMULATED.*passed +example train.*passed +bench all_reduce multimem.*passed +test internal/engine/nccl`,
+		"4": `(?s)SIMULATED.*passed +example train.*passed +bench all_reduce multimem.*partial +test internal/engine/nccl [^\n]*1 skipped: needs 8 GPUs.*passed +test internal/engine/symmetric`,
 	} {
 		cmd := exec.CommandContext(t.Context(), bundle, "-simulate", gpus, "-o", gpus)
 		cmd.Dir, cmd.Env = dir, []string{"PATH=" + dir}
