@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,63 +13,25 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"gonum.org/v1/gonum/stat"
+	"time"
 
 	"github.com/goccl/goccl/internal/spawn"
 )
 
 // contender is a program to measure, and what it has shown.
 type contender struct {
-	name    string
-	run     func(cases []string) (output []byte, err error)
+	name  string
+	ranks int
+	// run returns when the ranks have exited. env is for them to inherit.
+	run func(ctx context.Context, env string) (output []byte, err error)
+	// instead, if set, is what it runs in the place of a case.
+	instead func(benchCase) benchCase
+
 	version string
-	times   map[string][]float64 // by case, one for each round
+	times   map[benchCase][]float64 // one for each turn
 }
 
-func (c *contender) median(name string) float64 {
-	return stat.Quantile(0.5, stat.Empirical, slices.Sorted(slices.Values(c.times[name])), nil)
-}
-
-// race runs the contenders in turn, round after round.
-func (s *session) race(cases []string, contenders ...*contender) error {
-	for round := range s.rounds {
-		for i := range contenders {
-			c := contenders[(i+round)%len(contenders)]
-			output, err := c.run(cases)
-			if err == nil {
-				err = c.read(string(output), cases)
-			}
-			if err != nil {
-				return fmt.Errorf("%s: %w\n%s", c.name, err, output)
-			}
-		}
-	}
-	return nil
-}
-
-func (c *contender) read(output string, cases []string) error {
-	if c.times == nil {
-		c.times = map[string][]float64{}
-	}
-	found := 0
-	for line := range strings.Lines(output) {
-		var name string
-		var micros float64
-		if version, ok := strings.CutPrefix(line, "version "); ok {
-			c.version = strings.Join(strings.Fields(version), " ")
-		} else if _, err := fmt.Sscanf(line, "time %s %g", &name, &micros); err == nil && slices.Contains(cases, name) {
-			c.times[name] = append(c.times[name], micros)
-			found++
-		}
-	}
-	if found != len(cases) {
-		return fmt.Errorf("it printed %d times, want %d", found, len(cases))
-	}
-	return nil
-}
-
-// program is what each rank of a contender runs, before the cases.
+// program is what each rank of a contender runs.
 type program struct {
 	name string
 	argv []string
@@ -113,10 +76,10 @@ func (s *session) compile(source, component, library string) (string, error) {
 
 // local runs a program's ranks on this machine. If bind is set, each has cores of its own.
 func (s *session) local(p program, ranks int, bind bool) *contender {
-	return &contender{name: p.name, run: func(cases []string) ([]byte, error) {
+	return &contender{name: p.name, ranks: ranks, run: func(ctx context.Context, env string) ([]byte, error) {
 		var output, errs bytes.Buffer
-		job := spawn.Job{Program: p.argv[0], Args: slices.Concat(p.argv[1:], cases), Env: p.env, Ranks: ranks, Bind: bind, Untagged: true}
-		err := spawn.Run(s.ctx, job, spawn.Streams{Out: &output, Err: &errs})
+		job := spawn.Job{Program: p.argv[0], Args: p.argv[1:], Env: append([]string{env}, p.env...), Ranks: ranks, Bind: bind, Untagged: true}
+		err := spawn.Run(ctx, job, spawn.Streams{Out: &output, Err: &errs})
 		return append(output.Bytes(), errs.Bytes()...), err
 	}}
 }
@@ -127,30 +90,38 @@ func (s *session) mpi(name, component string, ranks int, flags ...string) (*cont
 	if err != nil {
 		return nil, err
 	}
-	return &contender{name: name, run: func(cases []string) ([]byte, error) {
-		args := slices.Concat(flags, []string{"-n", strconv.Itoa(ranks), binary}, cases)
-		cmd := exec.CommandContext(s.ctx, filepath.Join(s.deps, component, "bin", "mpiexec"), args...)
-		cmd.Env = append(os.Environ(), "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_btl=^tcp")
+	return &contender{name: name, ranks: ranks, run: func(ctx context.Context, env string) ([]byte, error) {
+		args := slices.Concat(flags, []string{"-n", strconv.Itoa(ranks), binary})
+		cmd := command(ctx, filepath.Join(s.deps, component, "bin", "mpiexec"), args...)
+		cmd.Env = append(os.Environ(), env, "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_btl=^tcp")
 		return cmd.CombinedOutput()
 	}}, nil
 }
 
 // across runs one rank in each network namespace.
-func (s *session) across(p program) *contender {
-	return &contender{name: p.name, run: func(cases []string) ([]byte, error) {
+func (s *session) across(p program, port int) *contender {
+	return &contender{name: p.name, ranks: len(s.namespaces), run: func(ctx context.Context, env string) ([]byte, error) {
 		outputs, errs := make([][]byte, len(s.namespaces)), make([]error, len(s.namespaces))
 		var ranks sync.WaitGroup
 		for rank, namespace := range s.namespaces {
-			cmd := exec.CommandContext(s.ctx, "ip", slices.Concat([]string{"netns", "exec", namespace}, p.argv, cases)...)
+			cmd := command(ctx, "ip", slices.Concat([]string{"netns", "exec", namespace}, p.argv)...)
 			cmd.Env = slices.Concat(os.Environ(), p.env, []string{
 				fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", len(s.namespaces)), "LOCAL_RANK=0", "LOCAL_WORLD_SIZE=1",
-				"MASTER_ADDR=" + s.master, "MASTER_PORT=29500",
+				"MASTER_ADDR=" + s.master, fmt.Sprint("MASTER_PORT=", port), env,
 			})
 			ranks.Go(func() { outputs[rank], errs[rank] = cmd.CombinedOutput() })
 		}
 		ranks.Wait()
 		return bytes.Join(outputs, nil), errors.Join(errs...)
 	}}
+}
+
+// command is interrupted when ctx ends, so that a launcher takes its ranks with it.
+func command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = 5 * time.Second
+	return cmd
 }
 
 // machine describes the hardware.

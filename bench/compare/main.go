@@ -1,8 +1,8 @@
 // Compare measures goccl beside its peers. Run it through scripts/compare.
 //
 // Every contender is a program that follows bench/peers/method.h. Each round
-// starts all of a suite's contenders afresh, one after the other, so that a
-// change in the machine's mood falls on all alike. A figure is the median round.
+// starts all of a suite's contenders afresh, and they take short turns at each
+// case, so that a change in the machine's speed falls on all alike.
 package main
 
 import (
@@ -44,8 +44,8 @@ var suites = []suite{
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) > 2 && os.Args[1] == "worker" {
-		if err := work(context.Background(), os.Args[2], os.Args[3:]); err != nil {
+	if len(os.Args) == 3 && os.Args[1] == "worker" {
+		if err := work(context.Background(), os.Args[2]); err != nil {
 			log.Fatal(err)
 		}
 		return
@@ -57,7 +57,7 @@ func main() {
 	netns := flag.String("netns", "", "two linked network namespaces, with a comma between")
 	flag.StringVar(&s.master, "master", "", "the first one's address")
 	flag.StringVar(&s.iface, "interface", "", "the link's name in both")
-	flag.IntVar(&s.rounds, "rounds", 7, "how often each contender runs")
+	flag.IntVar(&s.rounds, "rounds", 5, "how often each contender is started")
 	flag.StringVar(&s.svg, "svg", "", "plot the host suite's all-reduce in this file")
 	flag.Parse()
 	s.namespaces = strings.FieldsFunc(*netns, func(r rune) bool { return r == ',' })
@@ -75,7 +75,7 @@ func (s *session) runSuites(names []string) error {
 			return fmt.Errorf("there is no suite %q", name)
 		}
 	}
-	fmt.Printf("%s. Microseconds for each call, the median of %d rounds.\n", machine(), s.rounds)
+	fmt.Printf("%s. Microseconds for each call, the median of %d turns.\n", machine(), s.rounds*turns)
 	for _, su := range suites {
 		if len(names) > 0 && !slices.Contains(names, su.name) {
 			continue

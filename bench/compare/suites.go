@@ -18,18 +18,9 @@ import (
 
 var (
 	sizes     = []int{64, 1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20}
-	allReduce = series{perf.AllReduce, buffer.Float32, sizes}
-	others    = []series{
-		{perf.AllGather, buffer.Float32, sizes}, {perf.ReduceScatter, buffer.Float32, sizes}, {perf.AllToAll, buffer.Float32, sizes},
-	}
+	allReduce = seriesOf(perf.AllReduce, sizes)
+	others    = []series{seriesOf(perf.AllGather, sizes), seriesOf(perf.ReduceScatter, sizes), seriesOf(perf.AllToAll, sizes)}
 )
-
-func allCases(all ...series) (cases []string) {
-	for _, s := range all {
-		cases = append(cases, s.cases()...)
-	}
-	return cases
-}
 
 func (s *session) speedUp(what string, ratios []float64, mean, worst float64) {
 	s.atLeast(what+", geometric mean", stat.GeometricMean(ratios, nil), mean)
@@ -46,11 +37,11 @@ func (s *session) host() error {
 	}
 	ours, regions := s.local(worker("goccl", plain, "shm"), 2, true), s.local(worker("goccl symmetric", symmetric, "shm"), 2, true)
 	floor, gloo := s.local(worker("memory copy", copying, "shm"), 2, true), s.local(python, 2, false)
-	if err := s.race(allReduce.cases(), ours, regions, openMPI, mpich, gloo, floor); err != nil {
+	if err := s.race(allReduce, ours, regions, openMPI, mpich, gloo, floor); err != nil {
 		return err
 	}
 	t := allReduce.times
-	gain, regionGain := ratio("speed-up", t(ours), t(openMPI), t(mpich)), ratio("symmetric speed-up", t(regions), t(openMPI), t(mpich))
+	gain, regionGain := allReduce.ratio("speed-up", ours, openMPI, mpich), allReduce.ratio("symmetric speed-up", regions, openMPI, mpich)
 	columns := []column{t(ours), t(regions), t(openMPI), t(mpich), t(gloo), t(floor)}
 	printTable("all_reduce on 2 processes; speed-ups are over the faster MPI", sizes, append(columns, gain, regionGain)...)
 	printVersions(openMPI, mpich, gloo)
@@ -60,14 +51,14 @@ func (s *session) host() error {
 		return err
 	}
 
-	if err := s.race(allCases(others...), ours, openMPI, mpich, gloo); err != nil {
+	if err := s.race(slices.Concat(others...), ours, openMPI, mpich, gloo); err != nil {
 		return err
 	}
 	var gains []float64
 	for _, other := range others {
 		t := other.times
-		gain := ratio("speed-up", t(ours), t(openMPI), t(mpich))
-		printTable(fmt.Sprintf("%v on 2 processes", other.collective), sizes, t(ours), t(openMPI), t(mpich), t(gloo), gain)
+		gain := other.ratio("speed-up", ours, openMPI, mpich)
+		printTable(fmt.Sprintf("%v on 2 processes", other[0].collective), sizes, t(ours), t(openMPI), t(mpich), t(gloo), gain)
 		gains = append(gains, gain.values...)
 	}
 	s.speedUp("all_gather, reduce_scatter and alltoall", gains, 1.3, 0.7)
@@ -93,11 +84,11 @@ func (s *session) crowded() error {
 			return err
 		}
 		ours := s.local(worker("goccl", plain, "shm"), ranks, false)
-		if err := s.race(allReduce.cases(), ours, openMPI); err != nil {
+		if err := s.race(allReduce, ours, openMPI); err != nil {
 			return err
 		}
 		t := allReduce.times
-		gain := ratio("speed-up", t(ours), t(openMPI))
+		gain := allReduce.ratio("speed-up", ours, openMPI)
 		printTable(fmt.Sprintf("all_reduce on %d processes and %d cores", ranks, runtime.NumCPU()), sizes, t(ours), t(openMPI), gain)
 		s.atLeast(fmt.Sprintf("%d processes, worst size", ranks), slices.Min(gain.values), 1)
 	}
@@ -106,41 +97,47 @@ func (s *session) crowded() error {
 
 // types is the 16-bit floats beside float32.
 func (s *session) types() error {
-	halves := []series{{perf.AllReduce, buffer.Float16, sizes}, {perf.AllReduce, buffer.BFloat16, sizes}}
-	ours := s.local(worker("float32", plain, "shm"), 2, true)
-	if err := s.race(allCases(append(halves, allReduce)...), ours); err != nil {
+	all := []*contender{s.local(worker("float32", plain, "shm"), 2, true)}
+	for _, dtype := range []buffer.DType{buffer.Float16, buffer.BFloat16} {
+		half := s.local(worker(dtype.String(), plain, "shm"), 2, true)
+		half.instead = func(c benchCase) benchCase { return benchCase{c.collective, dtype, c.bytes} }
+		all = append(all, half)
+	}
+	if err := s.race(allReduce, all...); err != nil {
 		return err
 	}
-	columns := []column{allReduce.times(ours)}
-	for _, half := range halves {
-		times := half.times(ours)
-		times.name = half.dtype.String()
-		columns = append(columns, times, ratio("over float32", columns[0], times))
+	columns := []column{allReduce.times(all[0])}
+	for _, half := range all[1:] {
+		columns = append(columns, allReduce.times(half), allReduce.ratio("over float32", all[0], half))
 	}
 	printTable("all_reduce of the same bytes on 2 processes", sizes, columns...)
-	for i, half := range halves {
-		s.atMost(half.dtype.String()+" over float32, worst size", slices.Max(columns[2+2*i].values), 1.5)
+	for i, half := range all[1:] {
+		s.atMost(half.name+" over float32, worst size", slices.Max(columns[2+2*i].values), 1.5)
 	}
 	return nil
 }
 
 // scaling is large messages, and start-up.
 func (s *session) scaling() error {
-	large := series{perf.AllReduce, buffer.Float32, []int{64 << 20, 160 << 20, 320 << 20, 640 << 20}}
-	ours, start := s.local(worker("goccl", plain, "shm"), 2, true), s.local(worker("Init", starting, "shm"), 4, false)
-	if err := s.race(large.cases(), ours); err != nil {
+	const least = 64 << 20
+	sizes := []int{160 << 20, 320 << 20, 640 << 20}
+	large := seriesOf(perf.AllReduce, sizes)
+	ours, base := s.local(worker("goccl", plain, "shm"), 2, true), s.local(worker("64 MiB", plain, "shm"), 2, true)
+	base.instead = func(c benchCase) benchCase { return benchCase{c.collective, c.dtype, least} }
+	if err := s.race(large, ours, base); err != nil {
 		return err
 	}
-	if err := s.race([]string{starting}, start); err != nil {
+	start := s.local(worker("Init", starting, "shm"), 4, false)
+	if err := s.race(large[:1], start); err != nil {
 		return err
 	}
-	times, perByte := large.times(ours), column{name: "time per byte, over 64 MiB's", unit: "x"}
-	for i, size := range large.sizes {
-		perByte.values = append(perByte.values, times.values[i]/times.values[0]*float64(large.sizes[0])/float64(size))
+	perByte := large.ratio("time per byte, over 64 MiB's", base, ours)
+	for i, size := range sizes {
+		perByte.values[i] *= least / float64(size)
 	}
-	printTable("large all_reduce on 2 processes", large.sizes, times, perByte)
+	printTable("large all_reduce on 2 processes", sizes, large.times(ours), large.times(base), perByte)
 	s.atMost("time per byte, worst size", slices.Max(perByte.values), 1.2)
-	s.atMost("milliseconds in Init on the slowest of 4 processes", start.median(starting)/1e3, 100)
+	s.atMost("milliseconds in Init on the slowest of 4 processes", median(start.times[large[0]])/1e3, 100)
 	return nil
 }
 
@@ -156,13 +153,13 @@ func (s *session) network() error {
 	}
 	p := worker("goccl", plain, "ucc")
 	p.env = append(p.env, "GOCCL_UCC_LIBRARY="+filepath.Join(s.deps, "ucc", "lib", "libucc.so.1"))
-	ours, gloo := s.across(p), s.across(python)
-	ucc := s.across(program{"UCC from C", []string{binary}, []string{"UCX_NET_DEVICES=" + s.iface, "UCX_TLS=tcp,self"}})
-	if err := s.race(allReduce.cases(), ours, gloo, ucc); err != nil {
+	ours, gloo := s.across(p, 29500), s.across(python, 29501)
+	ucc := s.across(program{"UCC from C", []string{binary}, []string{"UCX_NET_DEVICES=" + s.iface, "UCX_TLS=tcp,self"}}, 29502)
+	if err := s.race(allReduce, ours, gloo, ucc); err != nil {
 		return err
 	}
 	t := allReduce.times
-	gain, cost := ratio("speed-up over Gloo", t(ours), t(gloo)), ratio("time over UCC's", t(ucc), t(ours))
+	gain, cost := allReduce.ratio("speed-up over Gloo", ours, gloo), allReduce.ratio("time over UCC's", ucc, ours)
 	printTable("all_reduce over TCP between two network namespaces", sizes, t(ours), t(gloo), t(ucc), gain, cost)
 	printVersions(ucc)
 	s.atLeast("over Gloo, worst size", slices.Min(gain.values), 1)
@@ -187,13 +184,13 @@ func (s *session) gpu() error {
 	ours, regions, fromC := on(worker("goccl Enqueue", plain, "nccl")), on(worker("goccl symmetric", symmetric, "nccl")), on(program{"NCCL from C", argv, nil})
 	oursWaiting, waitingC := on(worker("goccl blocking", blocking, "nccl")), on(program{"NCCL from C, waiting", argv, []string{"BLOCKING=1"}})
 	all := append([]series{allReduce}, others...)
-	if err := s.race(allCases(all...), ours, regions, fromC, oursWaiting, waitingC); err != nil {
+	if err := s.race(slices.Concat(all...), ours, regions, fromC, oursWaiting, waitingC); err != nil {
 		return err
 	}
 	name, _ := cudart.Device(0).Name() // only a label
 	for _, one := range all {
 		t := one.times
-		printTable(fmt.Sprintf("%v on %d of %s", one.collective, ranks, name), sizes, t(ours), t(regions), t(fromC), t(oursWaiting), t(waitingC))
+		printTable(fmt.Sprintf("%v on %d of %s", one[0].collective, ranks, name), sizes, t(ours), t(regions), t(fromC), t(oursWaiting), t(waitingC))
 	}
 	printVersions(fromC)
 	return nil

@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goccl/goccl/buffer"
-	"github.com/goccl/goccl/internal/perf"
 	"github.com/goccl/goccl/internal/units"
 )
 
@@ -16,42 +14,6 @@ type column struct {
 	name   string
 	values []float64
 	unit   string
-}
-
-// series is one collective of one type, at several sizes.
-type series struct {
-	collective perf.Collective
-	dtype      buffer.DType
-	sizes      []int
-}
-
-func (s series) cases() (names []string) {
-	for _, size := range s.sizes {
-		names = append(names, caseName(s.collective, s.dtype, size))
-	}
-	return names
-}
-
-// times returns a contender's medians.
-func (s series) times(c *contender) column {
-	col := column{name: c.name}
-	for _, name := range s.cases() {
-		col.values = append(col.values, c.median(name))
-	}
-	return col
-}
-
-// ratio returns, for each size, the least of the numerators over the denominator.
-func ratio(name string, denominator column, numerators ...column) column {
-	col := column{name: name, unit: "x"}
-	for i, value := range denominator.values {
-		least := math.Inf(1)
-		for _, n := range numerators {
-			least = min(least, n.values[i])
-		}
-		col.values = append(col.values, least/value)
-	}
-	return col
 }
 
 // figure keeps three significant digits, and all before the point.

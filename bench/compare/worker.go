@@ -1,13 +1,15 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
+	"net"
+	"os"
+	"runtime/debug"
 	"time"
 
-	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
 	"github.com/goccl/goccl/internal/perf"
@@ -15,8 +17,9 @@ import (
 
 // As in method.h.
 const (
-	minBatchTime = 30 * time.Millisecond
-	minCalls     = 4
+	socketVariable = "COMPARE_SOCKET"
+	minBatchTime   = 15 * time.Millisecond
+	minCalls       = 2
 )
 
 // What a worker measures.
@@ -29,104 +32,128 @@ const (
 )
 
 // work is one rank of goccl's contender.
-func work(ctx context.Context, mode string, cases []string) error {
+func work(ctx context.Context, mode string) error {
 	began := time.Now()
 	world, err := group.Init(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer world.Close()
-	c, took := world.Global(), time.Since(began)
-	for _, text := range cases {
-		var micros float64
-		if mode == starting {
-			took, err = perf.Slowest(ctx, c, took)
-			micros = float64(took.Microseconds())
-		} else {
-			micros, err = measure(ctx, c, mode, text)
+	c := world.Global()
+	took, err := perf.Slowest(ctx, c, time.Since(began))
+	if err != nil {
+		return err
+	}
+	compare, err := net.Dial("unix", os.Getenv(socketVariable))
+	if err != nil {
+		return err
+	}
+	defer compare.Close()
+	fmt.Fprintln(compare, "goccl")
+	m := meter{c: c, mode: mode}
+	defer m.unload()
+	for lines := bufio.NewScanner(compare); lines.Scan(); {
+		micros := float64(took.Microseconds())
+		if mode != starting {
+			if micros, err = m.measure(ctx, lines.Text()); err != nil {
+				return fmt.Errorf("%s: %w", lines.Text(), err)
+			}
 		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", text, err)
-		}
-		if c.Rank() == 0 {
-			fmt.Printf("time %s %.6g\n", text, micros)
-		}
+		fmt.Fprintf(compare, "%.6g\n", micros)
 	}
 	return nil
 }
 
-func caseName(k perf.Collective, t buffer.DType, bytes int) string {
-	return fmt.Sprintf("%v:%v:%d", k, t, bytes)
+// meter times cases by the method of method.h.
+type meter struct {
+	c    *comm.Communicator
+	mode string
+
+	loaded string
+	rig    *perf.Rig
+	run    func(ctx context.Context, calls int) (time.Duration, error)
+	calls  int
 }
 
-func parseCase(text string) (spec perf.Spec, err error) {
-	name, rest, _ := strings.Cut(text, ":")
-	dtype, size, _ := strings.Cut(rest, ":")
-	for spec.Type = buffer.Bool; spec.Type.String() != dtype; spec.Type++ {
-		if spec.Type.Size() == 0 {
-			return spec, fmt.Errorf("there is no type %q", dtype)
+// measure returns the microseconds for each call.
+func (m *meter) measure(ctx context.Context, text string) (float64, error) {
+	if text != m.loaded {
+		if err := m.load(ctx, text); err != nil {
+			return 0, err
 		}
 	}
-	if spec.Collective, err = perf.ParseCollective(name); err == nil {
-		spec.Bytes, err = strconv.Atoi(size)
+	if _, err := m.batch(ctx, m.calls/4+1); err != nil {
+		return 0, err
 	}
-	return spec, err
+	took, err := m.batch(ctx, m.calls)
+	return float64(took.Nanoseconds()) / 1e3 / float64(m.calls), err
 }
 
-func measure(ctx context.Context, c *comm.Communicator, mode, text string) (float64, error) {
-	spec, err := parseCase(text)
+func (m *meter) load(ctx context.Context, text string) error {
+	one, err := parseCase(text)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if mode == copying {
-		from, to := []byte(strings.Repeat("x", spec.Bytes)), make([]byte, spec.Bytes)
-		return batches(ctx, c, func(_ context.Context, calls int) (time.Duration, error) {
-			start := time.Now()
-			for range calls {
-				copy(to, from)
-			}
-			return time.Since(start), nil
-		})
+	m.unload()
+	if m.loaded = text; m.mode == copying {
+		m.run = copier(one.bytes)
+		return m.calibrate(ctx)
 	}
-	spec.Blocking = mode == blocking
-	rig, err := perf.NewRig(ctx, c, perf.Memory{Bytes: perf.Room(spec.Bytes, 1), Symmetric: mode == symmetric})
-	if err != nil {
-		return 0, err
+	if m.rig, err = perf.NewRig(ctx, m.c, perf.Memory{Bytes: perf.Room(one.bytes, 1), Symmetric: m.mode == symmetric}); err != nil {
+		return err
 	}
-	defer rig.Close()
-	k := rig.Case(spec)
+	k := m.rig.Case(perf.Spec{Collective: one.collective, Type: one.dtype, Bytes: one.bytes, Blocking: m.mode == blocking})
+	m.run = k.Time
 	if err := k.Fill(ctx); err != nil {
-		return 0, err
+		return err
 	}
-	micros, err := batches(ctx, c, k.Time)
-	if err != nil {
-		return 0, err
+	if err := m.calibrate(ctx); err != nil {
+		return err
 	}
 	wrong, err := k.Wrong(ctx)
 	if wrong > 0 {
 		err = fmt.Errorf("%d elements are wrong", wrong)
 	}
-	return micros, err
+	return err
 }
 
-// batches returns the microseconds for each call, by the method of method.h.
-func batches(ctx context.Context, c *comm.Communicator, run func(context.Context, int) (time.Duration, error)) (float64, error) {
-	var err error
-	batch := func(calls int) (d time.Duration) {
-		if err == nil {
-			err = c.Barrier(ctx)
-		}
-		if err == nil {
-			d, err = run(ctx, calls)
-		}
-		if err == nil {
-			d, err = perf.Slowest(ctx, c, d)
-		}
-		return d
+func (m *meter) unload() {
+	if m.rig != nil {
+		m.rig.Close()
 	}
-	calls := minCalls
-	for batch(1); batch(calls) < minBatchTime && err == nil; {
-		calls *= 2
+	m.rig, m.run = nil, nil
+	debug.FreeOSMemory() // now, or the collector would run in another contender's turn
+}
+
+func copier(size int) func(context.Context, int) (time.Duration, error) {
+	from, to := bytes.Repeat([]byte{1}, size), make([]byte, size)
+	return func(_ context.Context, calls int) (time.Duration, error) {
+		start := time.Now()
+		for range calls {
+			copy(to, from)
+		}
+		return time.Since(start), nil
 	}
-	return float64(batch(calls).Nanoseconds()) / 1e3 / float64(calls), err
+}
+
+func (m *meter) calibrate(ctx context.Context) error {
+	if _, err := m.batch(ctx, 1); err != nil {
+		return err
+	}
+	for m.calls = minCalls; ; m.calls *= 2 {
+		if took, err := m.batch(ctx, m.calls); err != nil || took >= minBatchTime {
+			return err
+		}
+	}
+}
+
+func (m *meter) batch(ctx context.Context, calls int) (time.Duration, error) {
+	if err := m.c.Barrier(ctx); err != nil {
+		return 0, err
+	}
+	took, err := m.run(ctx, calls)
+	if err != nil {
+		return 0, err
+	}
+	return perf.Slowest(ctx, m.c, took)
 }

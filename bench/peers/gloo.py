@@ -1,5 +1,7 @@
 """Times PyTorch's Gloo backend. See method.h, whose method this follows."""
 
+import os
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -7,8 +9,8 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
-MIN_SECONDS = 0.03
-MIN_CALLS = 4
+MIN_SECONDS = 0.015
+MIN_CALLS = 2
 
 
 def inputs(rank: int, start: int, count: int) -> torch.Tensor:
@@ -43,21 +45,31 @@ def prepare(name: str, size: int) -> tuple[Callable[[], object], torch.Tensor, t
     return lambda: dist.all_to_all_single(recv, send), recv, torch.cat(mine)
 
 
+def calibrate(case: str) -> tuple[Callable[[], object], int]:
+    """Returns the checked call, and how many make a batch."""
+    name, _, size = case.split(":")
+    call, output, want = prepare(name, int(size))
+    batch(call, 1)
+    if not torch.equal(output, want):
+        sys.exit(f"{case}: the output is wrong")
+    calls = MIN_CALLS
+    while batch(call, calls) < MIN_SECONDS:
+        calls *= 2
+    return call, calls
+
+
 def main() -> None:
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
-    report = print if dist.get_rank() == 0 else lambda *_: None
-    report(f"version PyTorch {torch.__version__}")
-    for case in sys.argv[1:]:
-        name, _, size = case.split(":")
-        call, output, want = prepare(name, int(size))
-        batch(call, 1)
-        if not torch.equal(output, want):
-            sys.exit(f"{case}: the output is wrong")
-        calls = MIN_CALLS
-        while batch(call, calls) < MIN_SECONDS:
-            calls *= 2
-        report(f"time {case} {batch(call, calls) / calls * 1e6:.6g}")
+    compare = socket.socket(socket.AF_UNIX)
+    compare.connect(os.environ["COMPARE_SOCKET"])
+    compare.sendall(f"PyTorch {torch.__version__}\n".encode())
+    loaded = ""
+    for case in compare.makefile():
+        if case != loaded:
+            loaded, (call, calls) = case, calibrate(case.strip())
+        batch(call, calls // 4 + 1)
+        compare.sendall(f"{batch(call, calls) / calls * 1e6:.6g}\n".encode())
     dist.destroy_process_group()
 
 

@@ -1,20 +1,26 @@
 // The method that every contender in scripts/compare follows.
 //
-// Each argument is a case, COLLECTIVE:TYPE:BYTES. For each, a contender runs
-// batches of calls back to back, doubling their number until a batch takes
-// MIN_SECONDS on its slowest rank. It then times one more such batch, checks the
-// output, and has rank 0 print "time CASE MICROSECONDS". Element i of rank r's
-// input is (i + r) mod 7, so that every sum is exact.
+// Each rank connects to the Unix socket COMPARE_SOCKET, and writes a line with its
+// library's version. It then answers each line that it reads, a case of the form
+// COLLECTIVE:TYPE:BYTES, with a line of microseconds for each call. In between it
+// sleeps, so that contenders can take turns many times a second.
+//
+// A batch is calls back to back, timed on the slowest rank. For a new case, a
+// contender doubles their number until a batch takes MIN_SECONDS, and checks the
+// output. An answer is one such batch, after a quarter of one to warm up.
+// Element i of rank r's input is (i + r) mod 7, so that every sum is exact.
 #ifndef GOCCL_METHOD_H
 #define GOCCL_METHOD_H
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <time.h>
 
-#define MIN_SECONDS 0.03
-#define MIN_CALLS 4
+#define MIN_SECONDS 0.015
+#define MIN_CALLS 2
 
 enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALLTOALL };
 
@@ -64,13 +70,52 @@ static inline double now(void) {
 	return t.tv_sec + t.tv_nsec * 1e-9;
 }
 
-// measure takes a function that runs a batch and returns its seconds on the slowest rank.
-static inline void measure(const char *text, struct bench_case c, double (*batch)(struct bench_case, long)) {
-	long calls = MIN_CALLS;
-	batch(c, 1);
-	while (batch(c, calls) < MIN_SECONDS) calls *= 2;
-	double seconds = batch(c, calls);
-	if (c.rank == 0) printf("time %s %.6g\n", text, seconds / calls * 1e6);
+struct contender {
+	const char *version;
+	int rank, ranks;
+	// load takes the case's input, and an output of as many elements, until the next load.
+	void (*load)(struct bench_case, float *in, float *out);
+	// batch returns its seconds on the slowest rank.
+	double (*batch)(struct bench_case, long calls);
+	// fetch, if there is one, brings the output to where load was given it.
+	void (*fetch)(struct bench_case, float *out);
+};
+
+static inline FILE *connect_to_compare(void) {
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	const char *path = getenv("COMPARE_SOCKET");
+	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+	snprintf(address.sun_path, sizeof address.sun_path, "%s", path ? path : "");
+	if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0) return fdopen(fd, "r");
+	perror("connecting to COMPARE_SOCKET");
+	exit(2);
+}
+
+// serve answers until the socket closes.
+static inline void serve(struct contender self) {
+	FILE *compare = connect_to_compare();
+	char text[64], loaded[64] = "";
+	float *in = NULL, *out = NULL;
+	long calls = 0;
+	dprintf(fileno(compare), "%s\n", self.version);
+	while (fscanf(compare, "%63s", text) == 1) {
+		struct bench_case c = parse_case(text, self.rank, self.ranks);
+		if (strcmp(text, loaded) != 0) {
+			strcpy(loaded, text);
+			free(in), free(out);
+			size_t bytes = (c.total * sizeof(float) + 4096) & ~(size_t)4095;
+			in = aligned_alloc(4096, bytes), out = aligned_alloc(4096, bytes);
+			for (size_t i = 0; i < c.total; i++) in[i] = input(self.rank, i), out[i] = -1;
+			self.load(c, in, out);
+			self.batch(c, 1);
+			for (calls = MIN_CALLS; self.batch(c, calls) < MIN_SECONDS;) calls *= 2;
+			if (self.fetch) self.fetch(c, out);
+			check_output(text, c, out);
+		}
+		self.batch(c, calls / 4 + 1);
+		dprintf(fileno(compare), "%.6g\n", self.batch(c, calls) / calls * 1e6);
+	}
+	free(in), free(out);
 }
 
 #endif

@@ -3,7 +3,9 @@
 
 #include "method.h"
 
-static float *send, *recv;
+static float *in, *out;
+
+static void load(struct bench_case c, float *input, float *output) { (void)c, in = input, out = output; }
 
 static double batch(struct bench_case c, long calls) {
 	MPI_Comm world = MPI_COMM_WORLD;
@@ -11,10 +13,10 @@ static double batch(struct bench_case c, long calls) {
 	double start = now();
 	for (long i = 0; i < calls; i++) {
 		switch (c.collective) {
-		case ALL_REDUCE: MPI_Allreduce(send, recv, c.total, MPI_FLOAT, MPI_SUM, world); break;
-		case ALL_GATHER: MPI_Allgather(send, c.block, MPI_FLOAT, recv, c.block, MPI_FLOAT, world); break;
-		case REDUCE_SCATTER: MPI_Reduce_scatter_block(send, recv, c.block, MPI_FLOAT, MPI_SUM, world); break;
-		case ALLTOALL: MPI_Alltoall(send, c.block, MPI_FLOAT, recv, c.block, MPI_FLOAT, world); break;
+		case ALL_REDUCE: MPI_Allreduce(in, out, c.total, MPI_FLOAT, MPI_SUM, world); break;
+		case ALL_GATHER: MPI_Allgather(in, c.block, MPI_FLOAT, out, c.block, MPI_FLOAT, world); break;
+		case REDUCE_SCATTER: MPI_Reduce_scatter_block(in, out, c.block, MPI_FLOAT, MPI_SUM, world); break;
+		case ALLTOALL: MPI_Alltoall(in, c.block, MPI_FLOAT, out, c.block, MPI_FLOAT, world); break;
 		}
 	}
 	double seconds = now() - start;
@@ -29,15 +31,7 @@ int main(int argc, char **argv) {
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	MPI_Get_library_version(version, &length);
-	if (rank == 0) printf("version %.*s\n", (int)strcspn(version, ",\n"), version);
-	for (int i = 1; i < argc; i++) {
-		struct bench_case c = parse_case(argv[i], rank, ranks);
-		size_t bytes = (c.total * sizeof(float) + 4096) & ~(size_t)4095;
-		send = aligned_alloc(4096, bytes), recv = aligned_alloc(4096, bytes);
-		for (size_t j = 0; j < c.total; j++) send[j] = input(rank, j), recv[j] = -1;
-		measure(argv[i], c, batch);
-		check_output(argv[i], c, recv);
-		free(send), free(recv);
-	}
+	version[strcspn(version, ",\n")] = 0;
+	serve((struct contender){version, rank, ranks, load, batch, NULL});
 	return MPI_Finalize();
 }

@@ -48,7 +48,7 @@ static void must(int status, const char *call) {
 	exit(1);
 }
 
-static handle comm, stream, send, recv, scalar;
+static handle comm, stream, in, out, scalar;
 static int blocking;
 
 static void copy(handle to, handle from, size_t bytes) {
@@ -66,8 +66,8 @@ static double slowest(double seconds) {
 static void all_to_all(struct bench_case c) {
 	MUST(ncclGroupStart());
 	for (int peer = 0; peer < c.ranks; peer++) {
-		MUST(ncclSend(send + peer * c.block * 4, c.block, FLOAT32, peer, comm, stream));
-		MUST(ncclRecv(recv + peer * c.block * 4, c.block, FLOAT32, peer, comm, stream));
+		MUST(ncclSend(in + peer * c.block * 4, c.block, FLOAT32, peer, comm, stream));
+		MUST(ncclRecv(out + peer * c.block * 4, c.block, FLOAT32, peer, comm, stream));
 	}
 	MUST(ncclGroupEnd());
 }
@@ -77,9 +77,9 @@ static double batch(struct bench_case c, long calls) {
 	double start = now();
 	for (long i = 0; i < calls; i++) {
 		switch (c.collective) {
-		case ALL_REDUCE: MUST(ncclAllReduce(send, recv, c.total, FLOAT32, SUM, comm, stream)); break;
-		case ALL_GATHER: MUST(ncclAllGather(send, recv, c.block, FLOAT32, comm, stream)); break;
-		case REDUCE_SCATTER: MUST(ncclReduceScatter(send, recv, c.block, FLOAT32, SUM, comm, stream)); break;
+		case ALL_REDUCE: MUST(ncclAllReduce(in, out, c.total, FLOAT32, SUM, comm, stream)); break;
+		case ALL_GATHER: MUST(ncclAllGather(in, out, c.block, FLOAT32, comm, stream)); break;
+		case REDUCE_SCATTER: MUST(ncclReduceScatter(in, out, c.block, FLOAT32, SUM, comm, stream)); break;
 		case ALLTOALL: all_to_all(c); break;
 		}
 		if (blocking || i == calls - 1) MUST(cuStreamSynchronize(stream));
@@ -103,6 +103,23 @@ static unique_id share_id(const char *path, int rank) {
 	return id;
 }
 
+static void unload(void) {
+	if (!in) return;
+	MUST(cuMemFree_v2(in));
+	MUST(cuMemFree_v2(out));
+}
+
+static void load(struct bench_case c, float *input, float *output) {
+	size_t bytes = (c.total + 1) * sizeof(float);
+	(void)output;
+	unload();
+	MUST(cuMemAlloc_v2(&in, bytes));
+	MUST(cuMemAlloc_v2(&out, bytes));
+	copy(in, (handle)input, bytes);
+}
+
+static void fetch(struct bench_case c, float *output) { copy((handle)output, out, c.total * sizeof(float)); }
+
 int main(int argc, char **argv) {
 	MUST(argc < 4 || !getenv("RANK") || !getenv("WORLD_SIZE"));
 	int rank = atoi(getenv("RANK")), ranks = atoi(getenv("WORLD_SIZE")), devices, device, version;
@@ -124,25 +141,11 @@ int main(int argc, char **argv) {
 	MUST(cuMemAlloc_v2(&scalar, sizeof(double)));
 	MUST(ncclGetVersion(&version));
 	MUST(ncclCommInitRank(&comm, ranks, share_id(argv[3], rank), rank));
-	if (rank == 0) {
-		unlink(argv[3]);
-		printf("version NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
-	}
-	for (int i = 4; i < argc; i++) {
-		struct bench_case c = parse_case(argv[i], rank, ranks);
-		size_t bytes = (c.total + 1) * sizeof(float);
-		float *host = calloc(1, bytes);
-		for (size_t j = 0; j < c.total; j++) host[j] = input(rank, j);
-		MUST(cuMemAlloc_v2(&send, bytes));
-		MUST(cuMemAlloc_v2(&recv, bytes));
-		copy(send, (handle)host, bytes);
-		measure(argv[i], c, batch);
-		copy((handle)host, recv, bytes);
-		check_output(argv[i], c, host);
-		MUST(cuMemFree_v2(send));
-		MUST(cuMemFree_v2(recv));
-		free(host);
-	}
+	if (rank == 0) unlink(argv[3]);
+	char text[32];
+	snprintf(text, sizeof text, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+	serve((struct contender){text, rank, ranks, load, batch, fetch});
+	unload();
 	MUST(ncclCommDestroy(comm));
 	MUST(cuMemFree_v2(scalar));
 	MUST(cuStreamDestroy_v2(stream));

@@ -135,23 +135,14 @@ static double batch(struct bench_case c, long calls) {
 	return slowest(now() - began);
 }
 
-int main(int argc, char **argv) {
+static void load(struct bench_case c, float *input, float *output) { (void)c, in = input, out = output; }
+
+int main(void) {
 	rank = atoi(variable("RANK"));
 	ranks = atoi(variable("WORLD_SIZE"));
 	meet();
 	start();
-	if (rank == 0) printf("version UCC %s\n", ucc_get_version_string());
-	for (int i = 1; i < argc; i++) {
-		struct bench_case c = parse_case(argv[i], rank, ranks);
-		in = calloc(c.total + 1, sizeof *in);
-		out = calloc(c.total + 1, sizeof *out);
-		require(in && out, "calloc");
-		for (size_t j = 0; j < c.total; j++) in[j] = input(rank, j);
-		measure(argv[i], c, batch);
-		check_output(argv[i], c, out);
-		free(in);
-		free(out);
-	}
+	serve((struct contender){ucc_get_version_string(), rank, ranks, load, batch, NULL});
 	// No rank may exit while another still needs its connections.
 	char here = 0, *all = malloc(ranks);
 	void *request;
