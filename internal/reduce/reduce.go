@@ -62,6 +62,10 @@ func FoldStream(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte) {
 // CopyStream is copy with the stores of [FoldStream].
 func CopyStream(dst, src []byte) { copyStream(dst, src) }
 
+// Overwrite is copy for a dst that is in another core's cache, or in none.
+// Between distant cores it takes half the time.
+func Overwrite(dst, src []byte) { overwrite(dst, src) }
+
 // foldPortably is a fold for which there is no vector code.
 func foldPortably(t buffer.DType, op reduceop.Op, dst []byte, srcs [][]byte, stream bool) {
 	switch {

@@ -189,6 +189,21 @@ func TestCopyStream(t *testing.T) {
 	}
 }
 
+func TestOverwrite(t *testing.T) {
+	data := randomSources(rand.New(rand.NewPCG(9, 10)), buffer.Uint64, 1, 2<<10)[0]
+	// Every distance within a page, in both directions, with and without overlap.
+	for _, n := range []int{0, 1, 2047, 2048, 2111, 4099} {
+		for from := range 10 << 10 {
+			got, want, to := slices.Clone(data), slices.Clone(data), 5<<10+from%67
+			Overwrite(got[to:], got[from:from+n])
+			copy(want[to:], want[from:from+n])
+			if !bytes.Equal(got, want) {
+				t.Fatalf("%d bytes from offset %d to offset %d: differs from copy", n, from, to)
+			}
+		}
+	}
+}
+
 func TestNothingEscapes(t *testing.T) {
 	for _, p := range pairs() {
 		if n := testing.AllocsPerRun(10, func() {
@@ -196,6 +211,7 @@ func TestNothingEscapes(t *testing.T) {
 			Fold(p.t, p.op, dst[:], [][]byte{a[:], b[:]})
 			FoldStream(p.t, p.op, dst[:], [][]byte{a[:], b[:], a[:]})
 			CopyStream(dst[:], a[:])
+			Overwrite(dst[:], a[:])
 		}); n != 0 {
 			t.Errorf("%v: %v allocations, want 0", p, n)
 		}

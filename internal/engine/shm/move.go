@@ -1,6 +1,9 @@
 package shm
 
-import "github.com/goccl/goccl/internal/engine"
+import (
+	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/reduce"
+)
 
 func (e *Engine) broadcast(op *engine.Op) error {
 	out := outputOf(op)
@@ -10,7 +13,7 @@ func (e *Engine) broadcast(op *engine.Op) error {
 	for at := 0; ; {
 		data := window(out.bytes, at, width)
 		if op.Peer == e.rank {
-			copy(e.outbox(len(data)), data)
+			reduce.Overwrite(e.outbox(len(data)), data)
 		}
 		if err := e.advance(); err != nil {
 			return err
@@ -32,7 +35,7 @@ func (e *Engine) gather(op *engine.Op) error {
 	for at := 0; ; {
 		own := window(send, at, width)
 		if op.Kind != engine.Gather || op.Peer != e.rank {
-			copy(e.outbox(width), own)
+			reduce.Overwrite(e.outbox(width), own)
 		}
 		if err := e.advance(); err != nil {
 			return err

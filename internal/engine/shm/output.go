@@ -1,13 +1,27 @@
 package shm
 
 import (
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/reduce"
 )
 
-// streamBytes is the size from which an output is written past the cache. It
-// would not stay there anyway, and the stores need not read it first.
-const streamBytes = 4 << 20
+// streamBytes is the size from which an output is written past the cache. With
+// its input and a peer's two, it would not stay there anyway.
+var streamBytes = sync.OnceValue(func() int { return max(lastCacheBytes()/4, leastStreamBytes) })
+
+const leastStreamBytes = 4 << 20
+
+// lastCacheBytes returns the size of the third-level cache, or zero if the system does not say.
+func lastCacheBytes() int {
+	text, _ := os.ReadFile("/sys/devices/system/cpu/cpu0/cache/index3/size")
+	kib, _ := strconv.Atoi(strings.TrimSuffix(string(text), "K\n"))
+	return kib << 10
+}
 
 // output is an op's Recv, and the way to write it.
 type output struct {
@@ -18,7 +32,8 @@ type output struct {
 
 func outputOf(op *engine.Op) output {
 	// Where the output is the input, its lines have just been read into the cache.
-	stream := op.Recv.Size() >= streamBytes && (op.Kind == engine.Broadcast || op.Recv.Size() > op.Send.Size() || !op.Recv.Overlaps(op.Send))
+	stream := op.Recv.Size() >= leastStreamBytes && op.Recv.Size() >= streamBytes() &&
+		(op.Kind == engine.Broadcast || op.Recv.Size() > op.Send.Size() || !op.Recv.Overlaps(op.Send))
 	return output{op.Recv.Bytes(), op, stream}
 }
 
@@ -29,7 +44,7 @@ func (o *output) put(at int, data []byte) {
 	case o.stream:
 		reduce.CopyStream(dst, data)
 	default:
-		copy(dst, data)
+		reduce.Overwrite(dst, data)
 	}
 }
 

@@ -28,6 +28,7 @@ func (e *Engine) allReduceTiny(op *engine.Op) error {
 	for rank, h := range e.headers[e.step&1] {
 		sources[rank] = payload(h, len(own))
 	}
+	sources[e.rank] = own // a reader may have taken the slot's lines away
 	reduce.Fold(op.Type, op.Reduce, op.Recv.Bytes(), sources)
 	return nil
 }
@@ -40,7 +41,7 @@ func (e *Engine) reduceWhole(op *engine.Op) error {
 	for at := 0; ; {
 		own := window(send, at, e.chunk)
 		if gives {
-			copy(e.outbox(len(own)), own)
+			reduce.Overwrite(e.outbox(len(own)), own)
 		}
 		if err := e.advance(); err != nil {
 			return err
@@ -68,8 +69,8 @@ func (e *Engine) reduceShares(op *engine.Op) error {
 	chunk := width * e.size
 	for at := 0; ; at += chunk {
 		data, outbox, mine := window(send, at, chunk), e.outbox(chunk), e.rank*width
-		copy(outbox, window(data, 0, mine))
-		copy(outbox[mine+width:], window(data, mine+width, chunk))
+		reduce.Overwrite(outbox, window(data, 0, mine))
+		reduce.Overwrite(outbox[mine+width:], window(data, mine+width, chunk))
 		if err := e.advance(); err != nil {
 			return err
 		}
@@ -140,7 +141,7 @@ func (e *Engine) deal(send []byte, blocks engine.Blocks, at, width int) (own []b
 		if data := window(send[:size], at, width); rank == e.rank {
 			own = data
 		} else {
-			copy(outbox[rank*width:], data)
+			reduce.Overwrite(outbox[rank*width:], data)
 		}
 		send = send[size:]
 	}

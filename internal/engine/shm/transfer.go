@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/heap"
+	"github.com/goccl/goccl/internal/reduce"
 )
 
 // end is one side's half of a ring's header. Only that side writes it.
@@ -139,7 +140,7 @@ func (e *Engine) progress(f *flow) error {
 	span := window(f.ring, int(moved%uint64(len(f.ring))), min(f.available(), len(f.rest), len(f.ring)/4))
 	if len(span) > 0 {
 		if f.op.Kind == engine.Send {
-			copy(span, f.rest)
+			reduce.Overwrite(span, f.rest)
 		} else {
 			copy(f.rest, span)
 		}
