@@ -7,12 +7,7 @@ import "unsafe"
 // relax tells the processor that this is a spin loop.
 func relax()
 
-// claim starts to fetch, for writing, the cache lines of n bytes from p on.
+// fetch starts to fetch the cache lines of n bytes from p on.
 //
 //go:noescape
-func claim(p unsafe.Pointer, n int)
-
-// fetch starts to fetch the cache line at p, for reading.
-//
-//go:noescape
-func fetch(p unsafe.Pointer)
+func fetch(p unsafe.Pointer, n int)

@@ -6,6 +6,4 @@ import "unsafe"
 
 func relax() {}
 
-func claim(unsafe.Pointer, int) {}
-
-func fetch(unsafe.Pointer) {}
+func fetch(unsafe.Pointer, int) {}

@@ -65,7 +65,7 @@ func Open(s engine.Setup, maxBucket int) (*Engine, error) {
 	e.bucket = min(maxBucket, max(chunkBytes, min(e.size*pieceBytes, stagingBytes)))
 	e.chunk = min(a.slotBytes, max(e.size*pieceBytes, chunkBytes))
 	e.widest = e.chunk / e.size / cacheLine * cacheLine
-	e.tiny = min(claimBytes, oneShotBytes/e.size)
+	e.tiny = min(fixedBytes, oneShotBytes/e.size)
 	e.initSteps()
 	return e, nil
 }

@@ -21,7 +21,8 @@ type header struct {
 const (
 	headerBytes = int(unsafe.Sizeof(header{}))
 	inlineBytes = 2*cacheLine - headerBytes // the most payload that directly follows a header
-	claimBytes  = 1 << 10                   // the most that stays at the start of a slot, and is claimed ahead
+	fetchBytes  = 256                       // the most that is fetched with it; more would be taken from its writer too early
+	fixedBytes  = 1 << 10                   // the most that stays at the start of a slot
 )
 
 const (
@@ -36,7 +37,7 @@ const stepsPerPoll = 256
 type steps struct {
 	step      uint32 // the last one posted
 	first     uint32 // of the current op
-	filled    int    // the size of the outbox, if it is to be claimed
+	ahead     int    // how much of a slot like the outbox is to be fetched, from its second line on
 	populated bool
 	arrived   int // ranks below this have posted it
 	headers   [2][]*header
@@ -78,8 +79,12 @@ func (e *Engine) roaming(h *header, n int, step uint32) []byte {
 // outbox returns this rank's slot for the next step. Readers must ask for the same n.
 func (e *Engine) outbox(n int) []byte {
 	h := e.headers[(e.step+1)&1][e.rank]
-	if n <= claimBytes {
-		e.filled = n
+	if n <= fixedBytes {
+		if n <= inlineBytes {
+			e.ahead = headerBytes + n - cacheLine
+		} else if n <= fetchBytes {
+			e.ahead = n
+		}
 		return payload(h, n)
 	}
 	if !e.populated && !e.inProcess {
@@ -93,7 +98,7 @@ func (e *Engine) outbox(n int) []byte {
 // inbox returns a rank's slot of the last step.
 func (e *Engine) inbox(rank, n int) []byte {
 	h := e.headers[e.step&1][rank]
-	if n <= claimBytes {
+	if n <= fixedBytes {
 		return payload(h, n)
 	}
 	return e.roaming(h, n, e.step)
@@ -117,17 +122,15 @@ func (e *Engine) advanceWith(flags engine.Flags) (engine.Flags, error) {
 
 	// A small step's time is cache misses, one after the other: for the right to
 	// write the slot, for a peer's header, and for its payload. If the peers'
-	// payload is like ours and ends in the second line, that is fetched meanwhile.
-	ahead := 0
-	if e.filled > cacheLine-headerBytes && e.filled <= inlineBytes {
-		ahead = cacheLine
-	}
+	// payload is like ours, it is fetched meanwhile.
+	ahead := e.ahead
+	e.ahead = 0
 	var differs uint64
 	for rank, h := range headers {
 		if rank == e.rank {
 			continue
 		}
-		if !e.waiter.spinOn(&h.step, step, unsafe.Add(unsafe.Pointer(h), ahead)) {
+		if !e.waiter.spinOn(&h.step, step, unsafe.Add(unsafe.Pointer(h), cacheLine), ahead) {
 			e.arrived = rank
 			if err := e.waiter.wait(e.call, &e.steps, e.stepBell); err != nil {
 				return 0, err
@@ -138,9 +141,6 @@ func (e *Engine) advanceWith(flags engine.Flags) (engine.Flags, error) {
 	}
 	// The last rank to post gets here without sleeping, and so wakes the rest.
 	e.stepBell.RingIfAwaited()
-	// All have left the other slot, and the next step is likely to be like this one.
-	claim(unsafe.Pointer(e.headers[(step+1)&1][e.rank]), cacheLine+e.filled)
-	e.filled = 0
 	if differs != 0 {
 		return 0, engine.ErrDisagree
 	}

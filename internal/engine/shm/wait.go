@@ -50,10 +50,10 @@ func (w *waiter) init(e *Engine) {
 	}
 }
 
-// spinOn reports whether a word has a value, or takes it very soon. It keeps the line at next fetched.
-func (w *waiter) spinOn(word *atomic.Uint32, want uint32, next unsafe.Pointer) bool {
+// spinOn reports whether a word has a value, or takes it very soon. It keeps n bytes at next fetched.
+func (w *waiter) spinOn(word *atomic.Uint32, want uint32, next unsafe.Pointer, n int) bool {
 	for spins := w.spins; ; spins-- {
-		fetch(next)
+		fetch(next, n)
 		if word.Load() == want {
 			return true
 		}
