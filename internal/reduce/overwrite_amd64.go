@@ -6,7 +6,7 @@ const (
 	line = 64
 	page = 4 << 10
 	// Below stringBytes a string move takes longer to start than it saves.
-	stringBytes = 2 << 10
+	stringBytes = 512
 )
 
 // moveString copies with REP MOVSB. To later stores, it is ordered like any other.

@@ -192,7 +192,7 @@ func TestCopyStream(t *testing.T) {
 func TestOverwrite(t *testing.T) {
 	data := randomSources(rand.New(rand.NewPCG(9, 10)), buffer.Uint64, 1, 2<<10)[0]
 	// Every distance within a page, in both directions, with and without overlap.
-	for _, n := range []int{0, 1, 2047, 2048, 2111, 4099} {
+	for _, n := range []int{0, 1, 511, 512, 575, 4099} {
 		for from := range 10 << 10 {
 			got, want, to := slices.Clone(data), slices.Clone(data), 5<<10+from%67
 			Overwrite(got[to:], got[from:from+n])

@@ -20,7 +20,7 @@ func (e *Engine) oneShot(op *engine.Op) bool {
 // allReduceTiny is reduceWhole for one step, where every instruction shows in the time.
 func (e *Engine) allReduceTiny(op *engine.Op) error {
 	own := op.Send.Bytes()
-	copy(e.outbox(len(own)), own)
+	reduce.Overwrite(e.outbox(len(own)), own)
 	if _, err := e.advanceWith(0); err != nil {
 		return err
 	}
