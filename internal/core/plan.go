@@ -30,18 +30,13 @@ type plan struct {
 
 // reset lets go of the user's memory, and keeps the plan's own.
 func (p *plan) reset() {
-	p.releaseSegments()
+	for _, segment := range p.segments {
+		segment.Release()
+	}
+	p.segments = emptied(p.segments)
 	p.calls, p.ops, p.bundles = emptied(p.calls), emptied(p.ops), emptied(p.bundles)
 	p.transfers, p.local, p.devices = emptied(p.transfers), emptied(p.local), p.devices[:0]
 	p.mark, p.bytes = engine.Mark{}, 0
-}
-
-func (p *plan) releaseSegments() {
-	for i, segment := range p.segments {
-		segment.Release()
-		p.segments[i] = nil
-	}
-	p.segments = p.segments[:0]
 }
 
 func emptied[T any](s []T) []T {

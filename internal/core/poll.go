@@ -28,7 +28,7 @@ func (r *request) pollPeer(from int) error { return r.poll(nil, from) }
 
 func (r *request) poll(awaited engine.Awaited, from int) error {
 	s := r.s
-	if !s.broken.Load() {
+	if r.Linger(); !s.broken.Load() {
 		c := r.diagnose(awaited, from)
 		if c == nil {
 			return nil

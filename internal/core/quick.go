@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"sync"
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/internal/engine"
@@ -10,17 +11,29 @@ import (
 	"github.com/goccl/goccl/reduceop"
 )
 
+// heldBytes is the most that a call moves while it holds the communicator's lock.
+const heldBytes = 64 << 10
+
 // Quick is Do for the calls that programs make most, which on shared memory take
 // less time than planning them in general does. It skips that for a call that is
 // plainly right, on host memory, with nothing ahead of it. Any other goes to Do.
 // A call with one buffer passes it as both.
+//
+// A small call whose peers come at once runs whole under s.mu, and so needs no
+// turn and no hold on its segments. It gets those only if it has to Linger.
 func (c *Comm) Quick(ctx context.Context, name Name, send, recv buffer.Buffer, op reduceop.Op) error {
 	s := c.s
-	if s != nil && s.quick && c.stream == nil && c.algorithm == engine.Auto && ctx != nil {
+	if s != nil && s.quick && c.stream == nil && c.algorithm == engine.Auto && ctx != nil && ctx.Err() == nil {
 		if bytes, ok := plainlyRight(name, view.View(send), view.View(recv), op, s.size); ok {
-			if r := s.admitQuickly(ctx, name, view.View(send), view.View(recv), op, bytes); r != nil {
-				return r.runQuickly()
+			s.mu.Lock()
+			if r := s.idleRequest(); r != nil && s.guards(view.View(send)) && s.guards(view.View(recv)) {
+				r.ops, r.calls, r.ctx = r.ops[:1], r.calls[:1], ctx
+				o, call := &r.ops[0], &r.calls[0]
+				o.Kind, o.Type, o.Reduce, o.Send, o.Recv = methods[name].kind, send.DType(), op, view.View(send), view.View(recv)
+				call.name, call.dtype, call.reduce, call.bytes = name, o.Type, op, bytes
+				return r.runHeld(o, call)
 			}
+			s.mu.Unlock()
 		}
 	}
 	if methods[name].inPlace {
@@ -51,68 +64,69 @@ func plainlyRight(name Name, send, recv view.View, op reduceop.Op, ranks int) (b
 	return bytes, ok && !send.Overlaps(recv)
 }
 
-// admitQuickly is admit for such a call. It returns nil if the call has to queue, or fail.
-func (s *state) admitQuickly(ctx context.Context, name Name, send, recv view.View, reduction reduceop.Op, bytes int) *request {
-	s.mu.Lock()
+// idleRequest returns the last spare request, if a call can run on it at once. It needs s.mu.
+func (s *state) idleRequest() *request {
 	last := len(s.spare) - 1
 	if s.cause != nil || s.collectives.last != nil || last < 0 || cap(s.spare[last].ops) == 0 {
-		s.mu.Unlock()
 		return nil
 	}
-	r := s.spare[last]
-	r.ops, r.calls = r.ops[:1], r.calls[:1]
-	op, call := &r.ops[0], &r.calls[0]
-	op.Kind, op.Type, op.Reduce, op.Send, op.Recv = methods[name].kind, buffer.DType(send.DType()), reduction, send, recv
-	call.name, call.dtype, call.reduce, call.bytes = name, op.Type, reduction, bytes
-	if !send.Plain() || !recv.Plain() {
-		if send.Err() != nil || recv.Err() != nil || r.use(send) != nil || r.use(recv) != nil {
-			r.reset()
-			s.mu.Unlock()
-			return nil
-		}
+	return s.spare[last]
+}
+
+// guards reports whether a view is valid, and stays so while s.mu is held.
+func (s *state) guards(v view.View) bool {
+	segment := v.Segment()
+	return v.Plain() || segment != nil && segment.Guard == &s.mu && !segment.Closed()
+}
+
+// Guard returns the lock for the communicator's segments.
+func (c *Comm) Guard() *sync.Mutex { return &c.s.mu }
+
+// runHeld is admit, run and finish for a request's one op. It needs s.mu, and unlocks it.
+func (r *request) runHeld(op *engine.Op, call *record) error {
+	s := r.s
+	r.guarded = [2]*view.Segment{op.Send.Segment(), op.Recv.Segment()}
+	if r.guarded[0] != nil || r.guarded[1] != nil {
 		r.placeInSegments(op, call)
 	}
 	s.seq++
-	r.ctx, r.mode, r.seq = ctx, blocking, s.seq
-	r.sign(signature(op), uint64(bytes))
+	r.mode, r.seq, r.held = blocking, s.seq, true
+	r.sign(signature(op), uint64(call.bytes))
 	if r.mark.Hash = mix(r.mark.Hash, r.seq); !s.checking {
 		r.mark.Hash = 0
 	}
-	r.turn.join(s, &s.collectives)
-	s.spare = s.spare[:last]
-	s.active = append(s.active, r)
-	r.summarize(s.history.next(max(send.Size(), recv.Size())))
-	s.mu.Unlock()
-	return r
-}
-
-// runQuickly is run and finish, undoing only what admitQuickly did.
-func (r *request) runQuickly() error {
-	s, op := r.s, &r.ops[0]
-	if r.ctx.Err() != nil {
-		return r.finish(r.Poll(nil))
-	}
 	op.Mark.Hash = r.mark.Hash
-	if err := s.engine.Run(r, r.ops); err != nil {
+	bytes := max(op.Send.Size(), op.Recv.Size())
+	if r.summarize(s.history.next(bytes)); bytes > heldBytes {
+		r.Linger()
+	}
+	if err := s.engine.Run(r, r.ops); err != nil || !r.held {
+		r.Linger()
 		return r.finish(r.afterAlone(err))
 	}
-	s.mu.Lock()
-	if len(s.active) > 1 || s.cause != nil || !r.since.IsZero() {
-		s.mu.Unlock()
-		return r.finish(nil)
-	}
-	call := &r.calls[0]
 	r.summarize(&s.finished)
-	if len(r.segments) > 0 {
-		r.releaseSegments()
-		call.send, call.recv = place{}, place{}
-	}
 	op.Kind, op.Type, op.Reduce, op.Send, op.Recv, op.Mark.Hash = 0, 0, 0, view.View{}, view.View{}, 0
-	call.name, call.dtype, call.reduce, call.bytes = 0, 0, 0, 0
+	call.name, call.dtype, call.reduce, call.bytes, call.send, call.recv = 0, 0, 0, 0, place{}, place{}
 	r.ops, r.calls, r.ctx, r.seq, r.mark.Hash = r.ops[:0], r.calls[:0], nil, 0, 0
-	r.turn.lane, s.collectives.last = nil, nil
-	s.active = s.active[:0]
-	s.spare = append(s.spare, r)
+	r.held, r.guarded = false, [2]*view.Segment{}
 	s.mu.Unlock()
 	return nil
+}
+
+// Linger makes a held request an ordinary one, and unlocks s.mu.
+func (r *request) Linger() {
+	if !r.held {
+		return
+	}
+	s := r.s
+	for _, segment := range r.guarded {
+		if segment != nil {
+			segment.Keep()
+			r.segments = append(r.segments, segment)
+		}
+	}
+	r.held, r.guarded = false, [2]*view.Segment{}
+	r.turn.join(s, &s.collectives)
+	s.spare, s.active = s.spare[:len(s.spare)-1], append(s.active, r)
+	s.mu.Unlock()
 }

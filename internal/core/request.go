@@ -11,6 +11,7 @@ import (
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/control"
 	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/view"
 )
 
 // mode is how the caller waits for a request.
@@ -38,6 +39,9 @@ type request struct {
 	place   launch
 
 	collected atomic.Bool // whether only its transfers are left
+
+	held    bool             // whether it runs under s.mu, and is in no list yet (quick.go)
+	guarded [2]*view.Segment // what it uses meanwhile
 
 	agreed  bool // whether marks were compared
 	barrier [1]engine.Op

@@ -77,6 +77,10 @@ type Call interface {
 	// engine knows for whom it waits. Any goroutine may call it.
 	Poll(awaited Awaited) error
 
+	// Linger is for an engine whose Traits say Checks. Run calls it before it yields
+	// or sleeps, since until then the call may hold the communicator's lock.
+	Linger()
+
 	// After returns the events that work on a GPU must wait for.
 	After() []*cudart.Event
 

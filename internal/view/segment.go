@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/goccl/goccl/internal/fault"
@@ -21,6 +22,9 @@ type Segment struct {
 
 	// Free unmaps the memory. It runs once, after Close and the last Release.
 	Free func()
+	// Guard, if there is one, is a lock whose holder may use the memory without
+	// Acquire once it has seen the segment open. Close waits for that holder.
+	Guard *sync.Mutex
 
 	note  note
 	users atomic.Int64 // twice the calls in flight, plus one once closed
@@ -54,7 +58,10 @@ func (s *Segment) Acquire() bool {
 	}
 }
 
-// Release undoes one Acquire.
+// Keep is Acquire for such a holder of the Guard, and cannot fail.
+func (s *Segment) Keep() { s.users.Add(2) }
+
+// Release undoes one Acquire or Keep.
 func (s *Segment) Release() {
 	if s.users.Add(-2) == 1 {
 		s.Free()
@@ -66,7 +73,13 @@ func (s *Segment) Closed() bool { return s.users.Load()&1 != 0 }
 
 // Close refuses new users, and frees the memory when the last one has left.
 func (s *Segment) Close() {
-	if s.users.Or(1) == 0 {
-		s.Free()
+	if !s.Acquire() {
+		return
+	}
+	defer s.Release()
+	s.users.Or(1)
+	if s.Guard != nil {
+		s.Guard.Lock()
+		defer s.Guard.Unlock()
 	}
 }

@@ -31,6 +31,7 @@ type member struct {
 func (m member) Rank() int                 { return m.rank }
 func (m member) Size() int                 { return m.size }
 func (m member) InProcess() bool           { return true }
+func (m member) Linger()                   {}
 func (m member) Poll(engine.Awaited) error { return m.ctx.Err() }
 
 func (m member) Broadcast(root int, p control.Parcel) (control.Parcel, error) {

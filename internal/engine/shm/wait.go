@@ -77,7 +77,7 @@ func (w *waiter) spin(c condition) bool {
 
 // wait returns once c is met, or with the call's error. Whoever makes c true must then ring b.
 func (w *waiter) wait(call engine.Call, c condition, b *bell.Bell) error {
-	if w.yield(c) {
+	if call.Linger(); w.yield(c) {
 		return nil
 	}
 	for nap := firstNap; ; nap = min(2*nap, longestNap) {

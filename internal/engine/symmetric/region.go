@@ -79,6 +79,7 @@ func (r *Runner) newRegion(s engine.Setup, t buffer.DType, l layout, all view.Vi
 	region := &Region{layout: l, members: r.comm.Team().Members(), stride: stride}
 	segment := &region.segment
 	segment.Owner, segment.ID, segment.Rank, segment.Peers = s.ID(), r.made, s.Rank(), make([]view.View, s.Size())
+	segment.Guard = r.comm.Guard()
 	region.all = segment.Tag(all)
 	for rank := range segment.Peers {
 		segment.Peers[rank] = region.part(rank, 0, l.bytes, t)

@@ -24,6 +24,7 @@ import (
 type Comm interface {
 	Backend() string
 	Team() *control.Team
+	Guard() *sync.Mutex
 	Attend(ctx context.Context, what string, peer int, fn func(engine.Call) error) error
 	Accelerator() engine.Runner
 	SetAccelerator(engine.Runner)
