@@ -33,12 +33,15 @@ func (r *request) agree() error {
 	return nil
 }
 
-// compare exchanges marks through shared memory, or else through control messages.
+// compare exchanges marks through shared memory, the engine, or else through control messages.
 func (r *request) compare(mark engine.Mark) (engine.Mark, error) {
 	if r.s.board != nil {
 		r.barrier[0] = engine.Op{Kind: engine.Barrier, Mark: mark}
 		err := r.s.board.Run(r, r.barrier[:])
 		return r.barrier[0].Mark, err
+	}
+	if comparer, ok := r.s.engine.(engine.Comparer); ok {
+		return comparer.Compare(r, mark)
 	}
 	runs, err := r.s.team.AllGatherRuns(encodeMark(mark), r.pollPeer)
 	if err != nil {

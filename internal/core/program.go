@@ -4,6 +4,7 @@ import (
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/cudart"
 	"github.com/goccl/goccl/internal/engine"
+	"github.com/goccl/goccl/internal/reduce"
 	"github.com/goccl/goccl/internal/view"
 )
 
@@ -140,7 +141,7 @@ func (p *program) copy(dst, src view.View) {
 	case p.s.onGPU():
 		p.steps = append(p.steps, engine.Op{Kind: engine.Copy, Type: buffer.Uint8, Send: src.Untagged(), Recv: dst.Untagged()})
 	case dst.OnHost() && src.OnHost():
-		copy(dst.Bytes(), src.Bytes())
+		reduce.Overwrite(dst.Bytes(), src.Bytes())
 	default:
 		p.err = cudart.Copy(p.context(), asBytes(dst), asBytes(src))
 	}

@@ -20,6 +20,16 @@ const (
 	Failed                     // the rank brings an error to Agree
 )
 
+// CommonFlags is how many of the lowest Flags are not an engine's own.
+const CommonFlags = 16
+
+// Comparer is an Engine that compares the marks of collectives across machines,
+// which it does much sooner than control messages can.
+type Comparer interface {
+	// Compare returns the merged mark, or ErrDisagree. It takes a collective's turn.
+	Compare(call Call, mark Mark) (Mark, error)
+}
+
 // What a marked collective can end with. In both cases no output was touched.
 var (
 	ErrDisagree = errors.New("marks differ")

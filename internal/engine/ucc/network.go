@@ -70,7 +70,10 @@ func chooseNetwork(address netip.Addr) (network, error) {
 	s["UCC_THROTTLE_PROGRESS"] = "0"
 	// Large messages wait for their receiver, so a sender cannot fill its memory.
 	s.suggest("UCX_RNDV_THRESH", "256k")
-	s.suggest("UCX_TCP_TX_SEG_SIZE", "64k")
+	// A smaller one then takes one system call. A rank must be able to receive what the others send.
+	segment := cmp.Or(os.Getenv("UCX_TCP_TX_SEG_SIZE"), os.Getenv("UCX_TCP_RX_SEG_SIZE"), "256k")
+	s.suggest("UCX_TCP_TX_SEG_SIZE", segment)
+	s.suggest("UCX_TCP_RX_SEG_SIZE", segment)
 	// The ring AllGatherV of 1.8 crashes in a context like ours, and from 64 ranks
 	// AllToAllV would switch to an algorithm that our tests never reach.
 	s["UCC_TL_UCP_TUNE"] = "allgatherv:@knomial#alltoallv:@pairwise"

@@ -39,14 +39,18 @@ func (e *Engine) collective(call engine.Call, op *engine.Op) error {
 	}
 	// A rank whose receive failed may have passed on what its buffer held before.
 	// The barrier also keeps a root from running ahead into its peers' memory.
-	barrier := arguments{CollArgs: raw.CollArgs{CollType: raw.Barrier}}
-	if err := e.wait(call, e.post(&barrier, -1)); err != nil {
+	if err := e.barrier(call); err != nil {
 		return err
 	}
 	if op.Kind.Reduces() && op.Reduce == reduceop.Avg {
 		average(op.Type, op.Recv, e.size)
 	}
 	return nil
+}
+
+func (e *Engine) barrier(call engine.Call) error {
+	args := arguments{CollArgs: raw.CollArgs{CollType: raw.Barrier}}
+	return e.wait(call, e.post(&args, -1))
 }
 
 // describe puts a collective in UCC's terms.

@@ -24,9 +24,10 @@ import (
 const Name = "ucc"
 
 // A piece is half of the staging area. Small pieces stay in the cache between
-// the copy and the transfer; with more ranks they are cut into more messages.
+// the copy and the transfer, and a rank's share of one is below the size that
+// waits for its receiver. With more ranks they are cut into more messages.
 const (
-	stagingPerRank = 1 << 20
+	stagingPerRank = 256 << 10
 	maxStaging     = 8 << 20
 )
 
@@ -35,7 +36,7 @@ type Engine struct {
 	rank, size int
 	bucket     int
 	memory     memory
-	tables     view.View // counts and offsets, for the collective in progress
+	tables     view.View // the tally, and then counts and offsets, of the collective in progress
 
 	mu      sync.Mutex // held across every call into UCC
 	team    *team      // nil if this rank is alone
@@ -84,7 +85,7 @@ func (e *Engine) prepare(s engine.Setup) (err error) {
 	if _, err = load(); err != nil || e.size == 1 {
 		return err
 	}
-	if e.tables, err = e.memory.lend(tablesBytes(e.size)); err != nil {
+	if e.tables, err = e.memory.lend(max(tablesBytes(e.size), tallyBytes)); err != nil {
 		return err
 	}
 	network, err := chooseNetwork(reachedAt(s))
@@ -107,23 +108,30 @@ func (e *Engine) Lend(bytes int) (view.View, error) { return e.memory.lend(bytes
 func (e *Engine) Return(v view.View) { e.memory.takeBack(v) }
 
 // Run runs collectives one after the other, or transfers together.
-func (e *Engine) Run(call engine.Call, ops []engine.Op) (err error) {
-	e.running.Add(1)
-	e.calls.Add(1)
-	defer e.running.Add(-1)
+func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 	// A long call is many pieces, and none of their waits may last long enough to poll.
 	if max(ops[0].Send.Size(), ops[0].Recv.Size()) >= pieceBytes/2 {
 		if err := call.Poll(nil); err != nil {
 			return err
 		}
 	}
-	if kind := ops[0].Kind; kind == engine.Send || kind == engine.Recv {
-		err = e.transfers(call, ops)
-	} else {
+	return e.use(func() (err error) {
+		if kind := ops[0].Kind; kind == engine.Send || kind == engine.Recv {
+			return e.transfers(call, ops)
+		}
 		for i := 0; i < len(ops) && err == nil; i++ {
 			err = e.collective(call, &ops[i])
 		}
-	}
+		return err
+	})
+}
+
+// use brackets all that posts requests and waits for them.
+func (e *Engine) use(work func() error) error {
+	e.running.Add(1)
+	e.calls.Add(1)
+	defer e.running.Add(-1)
+	err := work()
 	if err != nil {
 		e.memory.setAside()
 	}
