@@ -15,9 +15,9 @@ type Version int
 
 // Releases that change what this package does.
 const (
-	oldest        Version = 21800
+	oldest        Version = raw.Oldest
 	groupsAborts  Version = 22200
-	reducesFloat8 Version = 22400
+	reducesFloat8 Version = raw.ReducesFloat8
 )
 
 // String returns the release as "2.27.3".

@@ -271,8 +271,7 @@ var idle = register("idle", func(r *rank) {
 	}()
 	ok(region.WaitSignal(r.ctx, 1, 0))
 	d := <-used
-	// Twenty wake-ups a second alone cost half a percent of a core on some virtual machines.
-	expect(d < 60*time.Millisecond, "three seconds of waiting took %v of CPU", d)
+	expect(d < 30*time.Millisecond, "three seconds of waiting took %v of CPU", d)
 })
 
 func TestAWaitingRankIdles(t *testing.T) {

@@ -72,7 +72,7 @@ type Traits struct {
 type Call interface {
 	// Poll returns an error once the call must give up: its context ended,
 	// its time ran out, a rank that it needs is gone, or the communicator is
-	// broken. A waiting engine calls it at least every 50 ms, but not in its
+	// broken. A waiting engine calls it at least every PollEvery, but not in its
 	// first microseconds, and returns its error. awaited is nil unless the
 	// engine knows for whom it waits. Any goroutine may call it.
 	Poll(awaited Awaited) error

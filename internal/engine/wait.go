@@ -9,8 +9,9 @@ import (
 	"github.com/goccl/goccl/internal/heap"
 )
 
-// PollEvery is the longest pause of a wait that [Call.Poll] allows.
-const PollEvery = 50 * time.Millisecond
+// PollEvery is the longest pause of a wait that [Call.Poll] allows. Waking more
+// often would cost an idle rank a hundredth of a core on some virtual machines.
+const PollEvery = 100 * time.Millisecond
 
 const (
 	pollAfter  = time.Millisecond      // the shortest time between two Polls

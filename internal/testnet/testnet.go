@@ -26,11 +26,11 @@ type Cluster struct {
 	name string
 }
 
-// New makes n machines. It skips the test where namespaces cannot be made.
+// New makes n machines. The right to make namespaces counts as an outside component.
 func New(t testing.TB, n int) *Cluster {
 	t.Helper()
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
-		t.Skip("needs root on Linux, to make network namespaces")
+		testenv.Missing(t, "needs root on Linux, to make network namespaces")
 	}
 	c := &Cluster{t: t, ip: testenv.Program(t, "ip", "iproute2"), name: fmt.Sprintf("goccl-%d-%s", os.Getpid(), rand.Text()[:6])}
 	if err := c.add(c.hub()); err != nil {

@@ -55,7 +55,6 @@ const (
 	StreamWaitValueGEQ                              = 0   // CU_STREAM_WAIT_VALUE_GEQ
 	StreamWaitValueEQ                               = 1   // CU_STREAM_WAIT_VALUE_EQ
 	StreamWaitValueAnd                              = 2   // CU_STREAM_WAIT_VALUE_AND
-	StreamWaitValueNor                              = 3   // CU_STREAM_WAIT_VALUE_NOR
 	EventDisableTiming                              = 2   // CU_EVENT_DISABLE_TIMING
 	EventInterprocess                               = 4   // CU_EVENT_INTERPROCESS
 	MemhostallocPortable                            = 1   // CU_MEMHOSTALLOC_PORTABLE

@@ -20,6 +20,8 @@ const (
 	// SparesPeers is the first whose kernels do not write straight into the
 	// buffers of other ranks in the process, by those ranks' own addresses.
 	SparesPeers = 22300
+	// ReducesFloat8 is the first release with the 8-bit floats.
+	ReducesFloat8 = 22400
 )
 
 // Library is NCCL.

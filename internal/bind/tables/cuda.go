@@ -101,7 +101,6 @@ var CUDA = &bind.Library{
 		{C: "CU_STREAM_WAIT_VALUE_GEQ", Go: "StreamWaitValueGEQ", Value: 0},
 		{C: "CU_STREAM_WAIT_VALUE_EQ", Go: "StreamWaitValueEQ", Value: 1},
 		{C: "CU_STREAM_WAIT_VALUE_AND", Go: "StreamWaitValueAnd", Value: 2},
-		{C: "CU_STREAM_WAIT_VALUE_NOR", Go: "StreamWaitValueNor", Value: 3},
 		{C: "CU_EVENT_DISABLE_TIMING", Go: "EventDisableTiming", Value: 2},
 		{C: "CU_EVENT_INTERPROCESS", Go: "EventInterprocess", Value: 4},
 		{C: "CU_MEMHOSTALLOC_PORTABLE", Go: "MemhostallocPortable", Value: 1},

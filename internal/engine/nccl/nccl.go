@@ -33,7 +33,7 @@ const (
 	oldest        nccl.Version = raw.Oldest
 	takesPools    nccl.Version = raw.SparesPeers // memory from a pool is closed to other GPUs' writes
 	takesConfFile nccl.Version = 22300
-	reducesFloat8 nccl.Version = 22400
+	reducesFloat8 nccl.Version = raw.ReducesFloat8
 )
 
 // Engine is one rank of an NCCL communicator.

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"testing"
 	"unsafe"
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 	"github.com/goccl/goccl/reduceop"
 )
@@ -142,7 +142,7 @@ var arithmetic = testjob.Register("arithmetic", func(ctx context.Context, world 
 // UCC's trees have a radix of 4, and treat the ranks beyond a power of it apart.
 func TestArithmeticThatUCCDoes(t *testing.T) {
 	sizes := []int{2, 5}
-	if os.Getenv("GOCCL_TEST_LONG") == "1" {
+	if testenv.Long() {
 		sizes = append(sizes, 3, 4, 6, 8, 9, 17)
 	}
 	for _, ranks := range sizes {

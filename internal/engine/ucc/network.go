@@ -21,10 +21,8 @@ type network struct {
 
 // reachedAt returns the address at which the communicator's other ranks reach this one.
 func reachedAt(s engine.Setup) netip.Addr {
-	for rank := range s.Size() {
-		if s.Machine(rank) != s.Machine(0) {
-			return s.Address()
-		}
+	if !engine.OneMachine(s) {
+		return s.Address()
 	}
 	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
 }

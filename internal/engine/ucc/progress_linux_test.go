@@ -18,13 +18,14 @@ import (
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/group"
 	"github.com/goccl/goccl/internal/conformance"
+	"github.com/goccl/goccl/internal/testenv"
 	"github.com/goccl/goccl/internal/testjob"
 	"github.com/goccl/goccl/reduceop"
 )
 
 func TestConformanceOnOneMachine(t *testing.T) {
 	sizes, scale := []int{1, 5}, conformance.Minimal
-	if os.Getenv("GOCCL_TEST_LONG") == "1" {
+	if testenv.Long() {
 		sizes, scale = append(sizes, 6, 8), conformance.Reduced
 	}
 	for _, ranks := range sizes {
