@@ -40,7 +40,8 @@ func (r *request) compare(mark engine.Mark) (engine.Mark, error) {
 		err := r.s.board.Run(r, r.barrier[:])
 		return r.barrier[0].Mark, err
 	}
-	if comparer, ok := r.s.engine.(engine.Comparer); ok {
+	// Without the check only Setups compare, and another rank's data could meet the mark in the engine.
+	if comparer, ok := r.s.engine.(engine.Comparer); ok && r.s.checking {
 		return comparer.Compare(r, mark)
 	}
 	runs, err := r.s.team.AllGatherRuns(encodeMark(mark), r.pollPeer)

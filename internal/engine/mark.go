@@ -26,7 +26,8 @@ const CommonFlags = 16
 // Comparer is an Engine that compares the marks of collectives across machines,
 // which it does much sooner than control messages can.
 type Comparer interface {
-	// Compare returns the merged mark, or ErrDisagree. It takes a collective's turn.
+	// Compare returns the merged mark, or ErrDisagree. It takes a collective's turn,
+	// and every collective of the communicator must begin with it.
 	Compare(call Call, mark Mark) (Mark, error)
 }
 

@@ -70,7 +70,7 @@ func TestMismatchesAreNamed(t *testing.T) {
 
 // survive reduces until a rank is lost, and goes on with the rest. The test
 // reads the times, and says who should be left. With "between", rank 0 stops
-// calling, so that the others wait outside UCC and no data is on its way.
+// calling, so that the others wait for its mark and no data is on its way.
 var survive = testjob.Register("survive", func(ctx context.Context, world *group.Group, when string) error {
 	data := make([]int32, 1<<20)
 	var err error
