@@ -1,6 +1,6 @@
 // Package reduce combines arrays of host memory, element by element.
 //
-// Every CPU gives the same bits, whether it runs AVX2, NEON or plain Go:
+// Every CPU gives the same bits, whether it runs AVX2, AVX-512, NEON or plain Go:
 //
 //   - Sources are combined strictly in order. One source is copied unchanged.
 //   - Integer sums and products wrap. Avg divides the wrapped sum by the number

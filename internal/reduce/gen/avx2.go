@@ -93,6 +93,7 @@ func (a *avx2) hold(constant string) string {
 
 func (a *avx2) code() string {
 	r := a.recipe()
+	a.avx512()
 	if r.width < 4 {
 		a.loop(r, "wide", 4)
 	}
@@ -163,16 +164,7 @@ func (a *avx2) loop(r avx2Recipe, name string, slots int) {
 	a.line("%s:", name)
 	read(r.first, "R8")
 	read(r.next, "R9")
-	a.ins("MOVQ", "SI", "R10")
-	a.ins("CMPQ", "SI", "CX")
-	a.ins("JEQ", name+"Folded")
-	a.line("%sSource:", name)
-	a.ins("MOVQ", "(R10)", "R11")
-	read(r.next, "R11")
-	a.ins("ADDQ", "$24", "R10")
-	a.ins("CMPQ", "R10", "CX")
-	a.ins("JNE", name+"Source")
-	a.line("%sFolded:", name)
+	a.otherSources(name, func(base string) { read(r.next, base) })
 	apply(r.restore)
 	if a.op == reduceop.Avg {
 		a.ins("TESTQ", "DX", "DX")
@@ -196,6 +188,20 @@ func (a *avx2) loop(r avx2Recipe, name string, slots int) {
 	a.ins("CMPQ", "AX", "R13")
 	a.ins("JLE", name)
 	a.line("%sEnd:", name)
+}
+
+// otherSources writes the loop that reads the sources after the second.
+func (a *avx2) otherSources(name string, read func(base string)) {
+	a.ins("MOVQ", "SI", "R10")
+	a.ins("CMPQ", "SI", "CX")
+	a.ins("JEQ", name+"Folded")
+	a.line("%sSource:", name)
+	a.ins("MOVQ", "(R10)", "R11")
+	read("R11")
+	a.ins("ADDQ", "$24", "R10")
+	a.ins("CMPQ", "R10", "CX")
+	a.ins("JNE", name+"Source")
+	a.line("%sFolded:", name)
 }
 
 // branch runs what arms writes to a.cold if the last test was not zero, else what it writes to a.
