@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/goccl/goccl/internal/control"
@@ -42,6 +43,9 @@ func (r *request) compare(mark engine.Mark) (engine.Mark, error) {
 	}
 	// Without the check only Setups compare, and another rank's data could meet the mark in the engine.
 	if comparer, ok := r.s.engine.(engine.Comparer); ok && r.s.checking {
+		// No rank can have done its part of the data that follows.
+		r.needsAll.Store(slices.ContainsFunc(r.ops, func(op engine.Op) bool { return op.Send.Size() > 0 || op.Recv.Size() > 0 }))
+		defer r.needsAll.Store(false)
 		return comparer.Compare(r, mark)
 	}
 	runs, err := r.s.team.AllGatherRuns(encodeMark(mark), r.pollPeer)

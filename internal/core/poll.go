@@ -104,7 +104,7 @@ func (r *request) departure(awaited engine.Awaited) *cause {
 			f := departures[rank]
 			switch {
 			case f.Kind != kind:
-			case kind == control.Left && f.Seq < r.seq, awaited != nil && awaited.Awaits(rank):
+			case kind == control.Left && f.Seq < r.seq, kind == control.Lost && r.needsAll.Load(), awaited != nil && awaited.Awaits(rank):
 				if suspect >= 0 {
 					rank = suspect
 				}

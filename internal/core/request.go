@@ -38,6 +38,7 @@ type request struct {
 	turns   []turn // of each transfer
 	place   launch
 
+	needsAll  atomic.Bool // whether every rank is sure to have its part still to do
 	collected atomic.Bool // whether only its transfers are left
 
 	held    bool             // whether it runs under s.mu, and is in no list yet (quick.go)

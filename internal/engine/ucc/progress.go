@@ -118,7 +118,15 @@ func (e *Engine) tend() {
 		case <-timer.C:
 		}
 		switch calls := e.calls.Load(); {
+		case e.running.Load() > 0 && calls == seen:
+			// A long wait makes its own progress, and looking in on it costs as much again.
+			select {
+			case <-e.stopped:
+			case <-e.returned:
+			}
+			timer.Reset(busyPause)
 		case e.running.Load() > 0:
+			seen = calls
 			timer.Reset(idlePause)
 		case calls != seen:
 			seen = calls

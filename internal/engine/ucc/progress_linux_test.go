@@ -183,7 +183,7 @@ var idle = testjob.Register("idle", func(ctx context.Context, world *group.Group
 	return err
 })
 
-// Without the agreement check, the wait is in the engine.
+// Without the agreement check, which on one machine is shm's, the wait is in the engine.
 func TestLongWaitsSleep(t *testing.T) {
 	job := testjob.Start(t, idle, onUCC(t, testjob.Job{Ranks: 2, Processes: true, Env: []string{"GOCCL_CHECK=off"}}))
 	if err := job.Wait(); err != nil {

@@ -43,13 +43,14 @@ type Engine struct {
 	pending []*task
 	failure error // the first that UCC showed
 
-	watch   chan struct{} // held by the waiter that sleeps on the sockets
-	sleeper atomic.Pointer[task]
-	spins   spins
-	ends    atomic.Uint64 // how many tasks have ended
-	traffic atomic.Uint64 // how often the waiter on the sockets has seen any
-	calls   atomic.Uint64 // how many Runs have begun
-	running atomic.Int32
+	watch    chan struct{} // held by the waiter that sleeps on the sockets
+	sleeper  atomic.Pointer[task]
+	spins    spins
+	ends     atomic.Uint64 // how many tasks have ended
+	traffic  atomic.Uint64 // how often the waiter on the sockets has seen any
+	calls    atomic.Uint64 // how many Runs have begun
+	running  atomic.Int32
+	returned chan struct{} // holds a token if a Run has ended
 
 	stopping sync.Once
 	stopped  chan struct{} // closed by Abort or Close
@@ -59,7 +60,8 @@ type Engine struct {
 
 // Open makes the engine. All ranks of the communicator call it.
 func Open(s engine.Setup, bucketBytes int) (engine.Engine, error) {
-	e := &Engine{rank: s.Rank(), size: s.Size(), bucket: bucketBytes, watch: make(chan struct{}, 1), stopped: make(chan struct{})}
+	e := &Engine{rank: s.Rank(), size: s.Size(), bucket: bucketBytes}
+	e.watch, e.returned, e.stopped = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
 	if err := e.open(s); err != nil {
 		e.Abort(err)
 		_ = e.Close() // it cannot fail
@@ -130,8 +132,12 @@ func (e *Engine) Run(call engine.Call, ops []engine.Op) error {
 func (e *Engine) use(work func() error) error {
 	e.running.Add(1)
 	e.calls.Add(1)
-	defer e.running.Add(-1)
 	err := work()
+	e.running.Add(-1)
+	select {
+	case e.returned <- struct{}{}:
+	default:
+	}
 	if err != nil {
 		e.memory.setAside()
 	}

@@ -25,7 +25,7 @@ var (
 )
 
 const (
-	longestNap = 45 * time.Millisecond
+	longestNap = engine.PollEvery
 	pollEvery  = 5 * time.Millisecond
 
 	// stuckAfter is how long sockets may be ready without a pause or a result.
