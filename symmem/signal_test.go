@@ -152,6 +152,28 @@ var late = register("late", func(r *rank) {
 func TestBarrierNamesTheLateRank(t *testing.T)    { run(t, late, "Barrier", bothKinds...) }
 func TestWaitSignalNamesTheLateRank(t *testing.T) { run(t, late, "WaitSignal", bothKinds...) }
 
+// A rank closes its region because the group has failed, and that may show before the news does.
+var closedAfterFailure = register("closedAfterFailure", func(r *rank) {
+	reason := errors.New("out of patience")
+	for range 12 {
+		g := must(r.world.Split(r.ctx, 0, 0))
+		r := &rank{g.Global(), r.ctx, g, r.where, r.arg}
+		region := r.region(buffer.Int32, 1)
+		if r.Rank() == 1 {
+			ok(region.WaitSignal(r.ctx, 0, 0))
+			g.Abort(reason)
+		} else {
+			ok(region.PutSignal(r.ctx, 1, 0))
+			fails(region.WaitSignal(r.ctx, 1, 0), reason)
+		}
+		ok(errors.Join(region.Close(), g.Close()))
+	}
+})
+
+func TestTheCauseOutranksTheClosedRegion(t *testing.T) {
+	run(t, closedAfterFailure, "", setting{host, 2, true}, setting{ownGPU, 2, true})
+}
+
 var closedRegion = register("closedRegion", func(r *rank) {
 	region := r.region(buffer.Int32, 1)
 	if r.Rank() == 1 {

@@ -112,7 +112,7 @@ func (r *Runner) fleetOf(m *meeting, device int) (*fleet, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.fleets[all.key()] = f; r.aborted {
+	if r.fleets[all.key()] = f; r.aborted.Load() {
 		f.status.Abort()
 	}
 	return f, nil
@@ -125,7 +125,7 @@ func (g *gpuRegion) letGo() {
 	}
 	f := g.fleet
 	f.mu.Lock()
-	if !f.closed {
+	if !f.closed && !g.aborted.Load() {
 		// If the GPU fails at this, peers still learn when the rank leaves the group.
 		_ = f.side.Fill(g.header(f.shape.Rank, closedWord, 1), 1)
 	}

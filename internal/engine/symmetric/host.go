@@ -63,8 +63,10 @@ func (r *Runner) OnHost(s engine.Setup, t buffer.DType, n int) (*Region, error) 
 	h.region = r.newRegion(s, t, l, view.OfBytes(memory.bytes), stride)
 	h.region.signals, h.region.noMulticast = h, fault.Unsupported("the region is in host memory, and only GPUs have multicast")
 	h.region.segment.Free = func() {
-		h.seats[h.rank].closed.Store(1)
-		h.ringAll()
+		if !r.aborted.Load() {
+			h.seats[h.rank].closed.Store(1)
+			h.ringAll()
+		}
 		memory.free()
 	}
 	return h.region, nil

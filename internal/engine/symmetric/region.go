@@ -2,6 +2,7 @@ package symmetric
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/goccl/goccl/buffer"
 	"github.com/goccl/goccl/cudart"
@@ -68,6 +69,7 @@ type Region struct {
 	all     view.View // every rank's part, stride apart, tagged
 	stride  int
 
+	aborted     *atomic.Bool // the Runner's
 	noMulticast error
 	signals     signaller
 	titles      [Wait + 1]string
@@ -76,7 +78,7 @@ type Region struct {
 // newRegion numbers a region, once all ranks are sure to have it.
 func (r *Runner) newRegion(s engine.Setup, t buffer.DType, l layout, all view.View, stride int) *Region {
 	r.made++
-	region := &Region{layout: l, members: r.comm.Team().Members(), stride: stride}
+	region := &Region{layout: l, members: r.comm.Team().Members(), stride: stride, aborted: &r.aborted}
 	segment := &region.segment
 	segment.Owner, segment.ID, segment.Rank, segment.Peers = s.ID(), r.made, s.Rank(), make([]view.View, s.Size())
 	segment.Guard = r.comm.Guard()

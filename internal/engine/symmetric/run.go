@@ -142,7 +142,7 @@ func (r *Runner) Audit() (err error) {
 		for _, f := range r.fleets {
 			err = cmp.Or(err, f.gaveUp())
 		}
-		return err == nil || r.aborted || time.Now().After(deadline), nil
+		return err == nil || r.aborted.Load() || time.Now().After(deadline), nil
 	})
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/goccl/goccl/internal/control"
@@ -35,9 +36,12 @@ type Runner struct {
 	comm Comm
 	made uint64 // regions so far; it belongs to the rendezvous in progress
 
+	// aborted is set under mu. From then on a region closes without telling the
+	// peers, who would else give that as their error and not the cause that is on its way.
+	aborted atomic.Bool
+
 	// The core calls with its own lock held, so it must never be called under this one.
 	mu      sync.Mutex
-	aborted bool
 	fleets  map[string]*fleet     // by the UUIDs of all ranks' GPUs
 	regions map[uint64]*gpuRegion // by number, until the last call has left
 }
@@ -56,7 +60,7 @@ func RunnerOf(c Comm) *Runner {
 func (r *Runner) Abort(error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.aborted = true
+	r.aborted.Store(true)
 	for _, f := range r.fleets {
 		f.status.Abort()
 	}
@@ -66,7 +70,7 @@ func (r *Runner) Abort(error) {
 // whose slices of them would otherwise fault.
 func (r *Runner) Close() error {
 	r.mu.Lock()
-	fleets, regions, aborted := slices.Collect(maps.Values(r.fleets)), slices.Collect(maps.Values(r.regions)), r.aborted
+	fleets, regions, aborted := slices.Collect(maps.Values(r.fleets)), slices.Collect(maps.Values(r.regions)), r.aborted.Load()
 	r.mu.Unlock()
 	if !aborted {
 		deadline := time.Now().Add(engine.EnqueuedWithin)
