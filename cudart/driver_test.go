@@ -151,6 +151,14 @@ func TestFailedContextIsReported(t *testing.T) {
 	defer sim.Fail()
 	sim.Fail(gpusim.Fault{Symbol: "cuCtxGetCurrent", Code: 201})
 	bt.Fails(t, bt.Err(cudart.Alloc(0, buffer.Int8, 1)), cudart.ErrInvalidContext, "setting the context for cuMemAlloc_v2")
+
+	sim.Fail()
+	bt.OK(t, cudart.Device(1).Do(func() error {
+		defer sim.Fail()
+		sim.Fail(gpusim.Fault{Symbol: "cuCtxSetCurrent", Code: 201})
+		bt.Fails(t, bt.Err(cudart.Alloc(0, buffer.Int8, 1)), cudart.ErrInvalidContext, "setting the context for cuMemAlloc_v2")
+		return nil
+	}))
 }
 
 // Whichever driver call fails, the caller hears of it and nothing leaks.
@@ -170,8 +178,11 @@ func TestEachCallMayFail(t *testing.T) {
 		sim.Trace()
 		bt.OK(t, call())
 		for _, fault := range gpusim.FaultsFor(sim.Calls(), 1) {
-			if fault.Symbol == "cuStreamEndCapture" {
+			switch fault.Symbol {
+			case "cuStreamEndCapture":
 				continue // that would leave the stream capturing
+			case "cuCtxSetCurrent":
+				continue // whether it enters or restores a context depends on the thread
 			}
 			sim.Fail(fault)
 			if err := call(); len(sim.Fired()) > 0 && !errors.Is(err, cudart.Error(999)) {
