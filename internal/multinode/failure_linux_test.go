@@ -50,11 +50,8 @@ var mismatches = testjob.Register("mismatches", func(ctx context.Context, world 
 		if g.Rank() == 2 {
 			call = test.odd
 		}
-		err = call(g.Global())
-		for _, word := range append(test.words, "rank 2") {
-			if !errors.Is(err, comm.ErrMismatch) || !strings.Contains(strings.ToLower(err.Error()), strings.ToLower(word)) {
-				return fmt.Errorf("the call gave %w, want an ErrMismatch with %q", err, word)
-			}
+		if err := want(call(g.Global()), comm.ErrMismatch, append(test.words, "rank 2")...); err != nil {
+			return err
 		}
 		if err := errors.Join(world.Global().Barrier(ctx), g.Close()); err != nil {
 			return err
